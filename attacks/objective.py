@@ -1,0 +1,136 @@
+"""All that an attack sees of a detector: losses, scores and gradients, with their cost counted."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from oodarena.attacks.losses import Loss, Output, open_targets, own_score
+from oodarena.attacks.threat import per_image
+
+T = TypeVar("T")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # On the CPU, torch's allocator raises a plain RuntimeError.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in ("out of memory", "can't allocate memory")
+    )
+
+
+@dataclass
+class Batcher:
+    """Feeds a model at most `size` images at a time, and fewer from the moment that memory runs out."""
+
+    size: int = 1 << 30
+
+    def map(self, function: Callable[[slice], T], count: int) -> list[T]:
+        results: list[T] = []
+        start = 0
+        while start < count:
+            # Even batches, so that none is left with too few images to be efficient.
+            rows = -((start - count) // -((start - count) // self.size))
+            try:
+                results.append(function(slice(start, start + rows)))
+                start += rows
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or rows == 1:
+                    raise
+                self.size = rows // 2
+        return results
+
+
+@dataclass
+class Meter:
+    """Backward passes so far, one for each image in each pass."""
+
+    gradients: int = 0
+
+
+class Slope(NamedTuple):
+    loss: Tensor
+    score: Tensor
+    gradient: Tensor
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Attacks ascend `loss` and keep the image with the lowest reported score."""
+
+    detector: Callable[[Tensor], Output]
+    loss: Loss = own_score
+    judge: Loss = own_score
+    """Minus the score by which iterates are kept. Training sets it to the loss."""
+    batcher: Batcher = field(default_factory=Batcher)
+    meter: Meter = field(default_factory=Meter)
+    draws: int = 1
+    """For a random detector: how many passes each value and gradient is averaged over."""
+    backward_rule: Callable[[Tensor], AbstractContextManager[object]] = nullcontext
+    """Wraps each forward pass on the given images, to change the backward pass and nothing else."""
+
+    def slope(self, images: Tensor, targets: Tensor) -> Slope:
+        def measure(rows: slice) -> tuple[Tensor, ...]:
+            points = images[rows].detach().requires_grad_()
+            with torch.enable_grad():
+                with self.backward_rule(points):
+                    output = self.detector(points)
+                loss = self.loss(output, targets[rows])
+                gradient = torch.autograd.grad(loss.sum(), points, allow_unused=True)[0] if loss.requires_grad else None
+            # A detector that cuts its graph has no gradient. The trust checks find that out and work around it.
+            gradient = torch.zeros_like(points) if gradient is None else gradient.contiguous()
+            return loss.detach(), -self.judge(output, targets[rows]).detach(), gradient.nan_to_num(0, 0, 0)
+
+        self.meter.gradients += len(images) * self.draws
+        return Slope(*self._averaged(measure, len(images)))
+
+    @torch.no_grad()
+    def score(self, images: Tensor, targets: Tensor | None = None) -> Tensor:
+        aims = open_targets(images) if targets is None else targets
+        return self._averaged(lambda rows: (-self.judge(self.detector(images[rows]), aims[rows]),), len(images))[0]
+
+    @torch.no_grad()
+    def targets(self, images: Tensor, most: int) -> Tensor:
+        """Each image's `most` likeliest real classes, or one open target where the detector has no classes."""
+
+        def ranked(rows: slice) -> Tensor:
+            score, logits, classes = self.detector(images[rows])
+            if logits is None:
+                return open_targets(score)[:, None]
+            return logits[:, :classes].topk(min(most, classes)).indices
+
+        return torch.cat(self.batcher.map(ranked, len(images)))
+
+    def _averaged(self, measure: Callable[[slice], tuple[Tensor, ...]], count: int) -> list[Tensor]:
+        def once() -> list[Tensor]:
+            parts = self.batcher.map(measure, count)
+            return list(parts[0]) if len(parts) == 1 else [torch.cat(column) for column in zip(*parts, strict=True)]
+
+        mean = once()
+        for done in range(1, self.draws):
+            mean = [so_far.lerp(draw, 1 / (done + 1)) for so_far, draw in zip(mean, once(), strict=True)]
+        return mean
+
+
+@dataclass
+class Worst:
+    """The lowest-scoring point that each search has visited."""
+
+    images: Tensor
+    score: Tensor
+
+    @classmethod
+    def before_search(cls, images: Tensor) -> "Worst":
+        return cls(images, torch.full((len(images),), torch.inf, device=images.device))
+
+    def consider(self, images: Tensor, score: Tensor) -> None:
+        lower = score < self.score
+        self.images = torch.where(per_image(lower), images, self.images)
+        self.score = torch.where(lower, score, self.score)
+
+    def over_arms(self, arms: int) -> "Worst":
+        """Fold each image's `arms` consecutive searches into one."""
+        score, arm = self.score.view(-1, arms).min(1)
+        return Worst(self.images[torch.arange(len(arm), device=arm.device) * arms + arm], score)

@@ -1,0 +1,1 @@
+"""A benchmark for adversarially robust out-of-distribution detection."""

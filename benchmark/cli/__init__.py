@@ -1,0 +1,1 @@
+"""The `bench` command, a thin layer over the Python interface."""

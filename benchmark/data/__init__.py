@@ -1,0 +1,1 @@
+"""Images: readers, named data sets and suites."""

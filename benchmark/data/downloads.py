@@ -1,0 +1,1 @@
+from oodarena.data.catalogue import cache_path as cached_file

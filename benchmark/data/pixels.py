@@ -1,0 +1,113 @@
+"""One canonical form for an image, however it was stored: CHW, and bytes wherever that loses nothing."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oodarena.attacks.errors import InputError, require
+from oodarena.data import limits
+
+Array = NDArray[Any]
+ROUNDING_SLACK = 1e-5
+LUMA = (0.299, 0.587, 0.114)
+
+
+class Shape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return "×".join(map(str, self))
+
+    def checked(self) -> "Shape":
+        side = limits.SIDE_OF_MODEL_INPUT
+        require(
+            0 < min(self) and max(self) <= side and self.channels in (1, 3),
+            f"images of {self} are past the limit: 1 or 3 channels and 1 to {side} pixels a side; choose a --size",
+        )
+        return self
+
+
+def parse_size(size: object) -> tuple[int, ...]:
+    """Read `224`, `32x48` or `3x32x32` as a height and a width, with the channels before them if given."""
+    try:
+        parts = size if isinstance(size, tuple | list) else str(size).lower().replace("×", "x").split("x")
+        sides = tuple(int(part) for part in parts)
+    except (ValueError, TypeError):
+        sides = ()
+    require(1 <= len(sides) <= 3, f"the size {size!r} is not SIDE, HEIGHTxWIDTH or CHANNELSxHEIGHTxWIDTH")
+    return sides * 2 if len(sides) == 1 else sides
+
+
+def channels_first(batch: Array, subject: object) -> Array:
+    require(batch.ndim in (3, 4), f"{subject} has {batch.ndim} dimensions; images are NHW, NHWC or NCHW")
+    if batch.ndim == 3:
+        return batch[:, None]
+    first, last = batch.shape[1], batch.shape[3]
+    if first in (1, 3):
+        return batch
+    require(
+        last in (1, 3, 4) or first == 4, f"{subject} has images of {batch.shape[1:]}, with no axis of 1 or 3 channels"
+    )
+    return (batch.transpose(0, 3, 1, 2) if last in (1, 3, 4) else batch)[:, :3]
+
+
+def in_unit_range(pixels: Array, subject: object) -> Array:
+    """Bytes as they are, and anything else as float32 in [0, 1]."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    require(pixels.dtype.kind in "iuf", f"{subject} holds {pixels.dtype}; images are uint8, or floats in [0, 1]")
+    if pixels.dtype.kind == "u" and pixels.itemsize == 2:
+        return pixels.astype(np.float32) / 65535
+    low, high = pixels.min(), pixels.max()
+    require(np.isfinite(low) and np.isfinite(high), f"{subject} has NaN or infinite pixels")
+    if pixels.dtype.kind != "f":
+        require(low >= 0 and high <= 255, f"{subject} has whole numbers from {low} to {high}; pixels go from 0 to 255")
+        return pixels.astype(np.uint8)
+    if low < -ROUNDING_SLACK or high > 1 + ROUNDING_SLACK:
+        cause = (
+            "they look already normalised. Give the images in [0, 1], and the mean and std by --normalize"
+            if low < -ROUNDING_SLACK
+            else "divide them by 255, or store them as uint8"
+        )
+        raise InputError(f"{subject} has values from {low:.3g} to {high:.3g}, outside [0, 1]: {cause}")
+    return pixels.astype(np.float32).clip(0, 1)
+
+
+def as_bytes_if_exact(image: Array) -> Array:
+    if image.dtype == np.uint8:
+        return image
+    levels = np.rint(image * 255)
+    return levels.astype(np.uint8) if np.abs(image * 255 - levels).max() < 1e-3 else image
+
+
+def fitted(image: Array, shape: Shape) -> Array:
+    """Resize the shorter side (bilinear), crop the centre, and match the channels."""
+    image = as_bytes_if_exact(image)
+    if image.shape[1:] != shape[1:]:
+        image = _resized(image, shape)
+    if len(image) > shape.channels:
+        grey = np.tensordot(LUMA, image, 1)[None]
+        image = (np.rint(grey) if image.dtype == np.uint8 else grey.clip(0, 1)).astype(image.dtype)
+    return image if len(image) == shape.channels else np.broadcast_to(image, shape)
+
+
+def _resized(image: Array, shape: Shape) -> Array:
+    import torch
+    from torchvision.transforms.v2 import functional as F
+
+    _, height, width = image.shape
+    # Cropping a sliver first keeps its enlarged copy small.
+    height, width = (
+        min(height, 8 * width * shape.height // shape.width + 1),
+        min(width, 8 * height * shape.width // shape.height + 1),
+    )
+    tensor = F.center_crop(torch.tensor(image), [height, width])
+    if height * shape.width <= width * shape.height:
+        size = [shape.height, width * shape.height // height]
+    else:
+        size = [height * shape.width // width, shape.width]
+    resized: Array = F.center_crop(F.resize(tensor, size, antialias=True), list(shape[1:])).numpy()
+    return resized if resized.dtype == np.uint8 else resized.clip(0, 1)

@@ -1,0 +1,93 @@
+"""Suites: which images are ID, which are OOD, and the threat model."""
+
+import tomllib
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from oodarena.attacks.errors import InputError, require, require_choice
+from oodarena.attacks.radius import parse_fraction
+from oodarena.data import limits
+from oodarena.data.catalogue import DOWNLOADS, EMBEDDED, GENERATED
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str = "custom"
+    id: Any = None
+    ood: dict[str, Any] = field(default_factory=dict)
+    id_train: Any = None
+    outliers: Any = None
+    classes: int | None = None
+    size: Any = None
+    norm: str = "linf"
+    eps: float = 8 / 255
+    n: int | str = 256
+    attacks: str = "fast"
+
+
+def _natural(name: str, source: str, classes: int, ood: dict[str, str]) -> Suite:
+    images = (f"{source}-test", ood, f"{source}-train", "tinyimagenet-train")
+    return Suite(name, *images, classes, "3x32x32", attacks="standard")
+
+
+SCENES = {name: f"{name}-test" for name in ("places365", "lsun-crop", "lsun-resize", "isun", "textures")}
+SUITES = {
+    suite.name: suite
+    for suite in (
+        Suite(
+            "fashion",
+            "fashion-test",
+            {"mnist": "mnist-digits", "photos": "photo-crops", "noise": "smooth-noise"},
+            "fashion-train",
+            "blobs",
+            classes=10,
+            size="1x28x28",
+            eps=0.1,
+            n=128,
+            attacks="standard",
+        ),
+        _natural(
+            "cifar10-lite", "cifar10", 10, {"cifar100": "cifar100-test", "isun": "isun-test", "noise": "smooth-noise"}
+        ),
+        _natural("cifar10", "cifar10", 10, {**SCENES, "svhn": "svhn-balanced"}),
+        _natural("cifar100", "cifar100", 100, {**SCENES, "svhn": "svhn-balanced"}),
+        _natural("svhn", "svhn", 10, {**SCENES, "cifar10": "cifar10-test", "cifar100": "cifar100-test"}),
+    )
+}
+VALUE_TYPES = {"ood": dict, "classes": int, "size": (int, str, list), "eps": (int, float, str), "n": (int, str)}
+
+
+def find_suite(name: str | Path) -> Suite:
+    if str(name).lower().endswith(".toml"):
+        return _read_suite(Path(name).expanduser())
+    require_choice("suite", str(name), [*SUITES, "FILE.toml"])
+    return SUITES[str(name)]
+
+
+def _read_suite(path: Path) -> Suite:
+    require(path.is_file(), f"the suite file {path} does not exist")
+    require(path.stat().st_size <= limits.SUITE_FILE_BYTES, f"{path} is past the limit of 1 MiB for a suite file")
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f'{path} is not valid TOML: {error}. Text and fractions go in quotes: eps = "8/255"') from None
+    settings = {key.replace("-", "_"): value for key, value in settings.items()}
+    for key, value in settings.items():
+        require_choice(f"key in {path},", key, (known.name for known in fields(Suite)))
+        require(isinstance(value, VALUE_TYPES.get(key, str)), f"{path}: {key} cannot be {value!r}")
+    require("id" in settings and settings.get("ood"), f"{path} needs `id` and an [ood] table with at least one set")
+
+    def located(source: object) -> str | Path:
+        require(isinstance(source, str), f"{path}: an OOD set is a path or a data set's name, not {source!r}")
+        is_named = source in (*EMBEDDED, *GENERATED, *DOWNLOADS)
+        return str(source) if is_named else path.parent / Path(str(source)).expanduser()
+
+    settings |= {key: located(settings[key]) for key in ("id", "id_train", "outliers") if key in settings}
+    settings["ood"] = {name: located(source) for name, source in settings["ood"].items()}
+    settings["eps"] = parse_fraction(settings.get("eps", Suite.eps))
+    suite = Suite(**{"name": path.stem, **settings})
+    require(suite.name not in SUITES, f"{path}: {suite.name} is a built-in suite; give yours another `name`")
+    return suite

@@ -1,0 +1,1 @@
+"""Measuring a detector: preflight, attacks, trust checks and the run folder."""

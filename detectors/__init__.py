@@ -1,0 +1,1 @@
+"""Detectors: networks, scores, checkpoints and training."""

@@ -1,0 +1,69 @@
+"""Networks by name, and the wrapper that makes any network take images in [0, 1]."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from oodarena.attacks.errors import require
+from oodarena.detectors.hardware import seeded
+from oodarena.detectors.networks.names import ARCHITECTURES, Normalization
+from oodarena.detectors.networks.preactivation import densenet, wide_resnet
+from oodarena.detectors.networks.small import SmallNet
+
+SMALL_WIDTHS = {"tiny": (16, 32, 32, 32), "small": (32, 64, 64, 64)}
+
+
+def build_network(arch: str, shape: Sequence[int], outputs: int, seed: int = 0) -> nn.Module:
+    with seeded(seed, torch.device("cpu")):
+        if arch in SMALL_WIDTHS:
+            return SmallNet(SMALL_WIDTHS[arch], shape, outputs)
+        if match := re.fullmatch(r"wrn-(\d{1,4})-([1-9]\d?)|densenet-(\d{1,4})", arch):
+            depth = int(match[1] or match[3])
+            require(depth >= 10 and depth % 6 == 4, f"{arch}: the depth must be 6n + 4, such as 16, 28, 40 or 100")
+            if match[3]:
+                return densenet(depth, shape[0], outputs)
+            return wide_resnet(depth, int(match[2]), shape[0], outputs)
+        return _from_torchvision(arch, shape[0], outputs)
+
+
+def _from_torchvision(arch: str, channels: int, outputs: int) -> nn.Module:
+    from torchvision import models
+
+    network: nn.Module
+    if arch.startswith("resnet-") and arch in ARCHITECTURES:
+        network = models.get_model(arch.replace("-", ""), num_classes=outputs)
+        network.conv1 = nn.Conv2d(channels, 64, 3, padding=1, bias=False)
+        network.maxpool = nn.Identity()
+        return network
+    require(
+        arch in models.list_models(models),
+        f"unknown architecture {arch!r}; choose from {', '.join(ARCHITECTURES)}, or a torchvision name like resnet50",
+    )
+    require(channels == 3, f"torchvision's {arch} takes 3 channels, and these images have {channels}")
+    network = models.get_model(arch, num_classes=outputs)
+    return network
+
+
+class PixelInput(nn.Module):
+    """A network behind its normalisation."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, normalization: Normalization | None, channels_last: bool = False) -> None:
+        super().__init__()
+        self.network, self.normalization, self.channels_last = network, normalization, channels_last
+        for name, values in normalization._asdict().items() if normalization else ():
+            self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1))
+        if channels_last:
+            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.normalization:
+            images = (images - self.mean) / self.std
+        if self.channels_last and not isinstance(self.network, SmallNet):
+            images = images.contiguous(memory_format=torch.channels_last)
+        output: Tensor = self.network(images)
+        return output
