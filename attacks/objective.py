@@ -48,6 +48,12 @@ class Meter:
     """Backward passes so far, one for each image in each pass."""
 
     gradients: int = 0
+    listener: Callable[[int], object] | None = None
+
+    def count(self, gradients: int) -> None:
+        self.gradients += gradients
+        if self.listener:
+            self.listener(gradients)
 
 
 class Slope(NamedTuple):
@@ -83,7 +89,7 @@ class Objective:
             gradient = torch.zeros_like(points) if gradient is None else gradient.contiguous()
             return loss.detach(), -self.judge(output, targets[rows]).detach(), gradient.nan_to_num(0, 0, 0)
 
-        self.meter.gradients += len(images) * self.draws
+        self.meter.count(len(images) * self.draws)
         return Slope(*self._averaged(measure, len(images)))
 
     @torch.no_grad()

@@ -14,6 +14,7 @@ from oodarena.attacks.errors import InputError, require_choice
 
 T = TypeVar("T")
 PRECISIONS = ("auto", "float32", "reduced")
+CPU_BATCH_BYTES = 256 << 20
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -37,6 +38,14 @@ def describe_device(device: torch.device) -> str:
         return f"cpu ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads)"
     module = torch.get_device_module(device)
     return str(module.get_device_name(device)) if hasattr(module, "get_device_name") else device.type
+
+
+def fitting_batch_size(bytes_per_image: int, device: torch.device) -> int:
+    """On a CPU, larger batches only fall out of the cache. An accelerator gets a quarter of its memory."""
+    room, most = (
+        (CPU_BATCH_BYTES, 128) if device.type == "cpu" else (torch.accelerator.get_memory_info(device)[1] // 4, 1024)
+    )
+    return min(max(1 << max((room // bytes_per_image).bit_length() - 1, 0), 4), most)
 
 
 def wants_reduced_precision(precision: str, device: torch.device) -> bool:
@@ -94,6 +103,13 @@ class Workers:
             raise outcome[0]
         result: T = outcome[0]
         return result
+
+    def gather(self, items: list[T]) -> list[T]:
+        if self.count == 1:
+            return items
+        everyones: list[Any] = [None] * self.count
+        dist.all_gather_object(everyones, items)
+        return [item for share in everyones for item in share]
 
     def wait(self) -> None:
         if self.count > 1:

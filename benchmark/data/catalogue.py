@@ -45,3 +45,12 @@ def data_folder() -> Path:
 
 def cache_path(name: str) -> Path:
     return data_folder() / f"{name}.npz"
+
+
+def is_named(source: object) -> bool:
+    return isinstance(source, str) and source in (*EMBEDDED, *GENERATED, *DOWNLOADS)
+
+
+def private_cache() -> Path:
+    """For what is worked out on this machine. $BENCH_DATA may be shared and read-only."""
+    return user_cache_path("oodarena")

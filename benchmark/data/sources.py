@@ -1,19 +1,17 @@
 """From whatever names some images to an `ImageSet`."""
 
 import os
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from oodarena.attacks.errors import InputError, require
 from oodarena.data import arrays, image_files
-from oodarena.data.catalogue import DOWNLOADS, EMBEDDED, EMBEDDED_FOLDER, GENERATED
+from oodarena.data.catalogue import DOWNLOADS, EMBEDDED, EMBEDDED_FOLDER, GENERATED, is_named
 from oodarena.data.image_set import ImageSet
 from oodarena.data.pixels import Shape, parse_size
 from oodarena.data.stream import Stream
+from oodarena.detectors.progress import progress_bar
 
 Source = Any
 """A data set's name, a path, an array or tensor, a pair of images and labels, or a torch data set."""
@@ -27,16 +25,8 @@ def load_images(
     sides = () if size is None else parse_size(size)
     stream = _open(source, subject, Shape(*sides).checked() if len(sides) == 3 else None, image_root)
     shape = Shape(*sides) if len(sides) == 3 else _own_shape(stream.shapes(), sides, subject)
-    pace = 0.2 if sys.stderr.isatty() else 30
-    with tqdm(
-        stream.read(shape),
-        f"reading {role}",
-        stream.count,
-        leave=False,
-        unit="image",
-        delay=3,
-        disable=quiet,
-        mininterval=pace,
+    with progress_bar(
+        f"reading {role}", stream.count, quiet, iterable=stream.read(shape), leave=False, delay=3
     ) as images:
         return ImageSet.collect(images, shape, subject)
 
@@ -52,7 +42,7 @@ def _own_shape(shapes: Counter[Shape], sides: tuple[int, ...], subject: object) 
 
 
 def _open(source: Source, subject: object, shape: Shape | None, image_root: Path | None) -> Stream:
-    if isinstance(source, str) and source in (*EMBEDDED, *GENERATED, *DOWNLOADS):
+    if is_named(source):
         return _named(source, shape)
     if isinstance(source, str | os.PathLike):
         return _at(Path(source).expanduser(), image_root)

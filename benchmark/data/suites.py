@@ -8,7 +8,7 @@ from typing import Any
 from oodarena.attacks.errors import InputError, require, require_choice
 from oodarena.attacks.radius import parse_fraction
 from oodarena.data import limits
-from oodarena.data.catalogue import DOWNLOADS, EMBEDDED, GENERATED
+from oodarena.data.catalogue import is_named
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,7 @@ def _read_suite(path: Path) -> Suite:
 
     def located(source: object) -> str | Path:
         require(isinstance(source, str), f"{path}: an OOD set is a path or a data set's name, not {source!r}")
-        is_named = source in (*EMBEDDED, *GENERATED, *DOWNLOADS)
-        return str(source) if is_named else path.parent / Path(str(source)).expanduser()
+        return str(source) if is_named(source) else path.parent / Path(str(source)).expanduser()
 
     settings |= {key: located(settings[key]) for key in ("id", "id_train", "outliers") if key in settings}
     settings["ood"] = {name: located(source) for name, source in settings["ood"].items()}

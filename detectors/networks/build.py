@@ -63,6 +63,8 @@ class PixelInput(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if self.normalization:
             images = (images - self.mean) / self.std
+        elif not self.channels_last:
+            images = images.clone()  # Users' models often normalise in place.
         if self.channels_last and not isinstance(self.network, SmallNet):
             images = images.contiguous(memory_format=torch.channels_last)
         output: Tensor = self.network(images)

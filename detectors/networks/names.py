@@ -21,9 +21,10 @@ class Normalization(NamedTuple):
     std: tuple[float, ...]
 
 
+CIFAR = Normalization((125.3 / 255, 123.0 / 255, 113.9 / 255), (63.0 / 255, 62.1 / 255, 66.7 / 255))
 NORMALIZATIONS = {
     "none": None,
-    "cifar": Normalization((125.3 / 255, 123.0 / 255, 113.9 / 255), (63.0 / 255, 62.1 / 255, 66.7 / 255)),
+    "cifar": CIFAR,
     "imagenet": Normalization((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
 

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from oodarena.attacks.errors import InputError, require
 from oodarena.detectors.files import digest, holding
 from oodarena.detectors.hardware import Workers
 from oodarena.detectors.methods import load_method
 from oodarena.detectors.networks.build import build_network
+from oodarena.detectors.progress import progress_bar
 from oodarena.detectors.training.batches import TrainingData
 from oodarena.detectors.training.recipe import Recipe
 from oodarena.detectors.training.trainer import Trainer
@@ -128,16 +128,7 @@ def _train(job: Job, trainer: Trainer, card: Card) -> Card:
     silent = job.quiet or not job.workers.leads
     next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
     numbers = range(card.updates, trainer.total_updates)
-    pace = 0.2 if sys.stderr.isatty() else 30
-    bar = tqdm(
-        numbers,
-        job.path.stem,
-        trainer.total_updates,
-        initial=card.updates,
-        unit="update",
-        disable=silent,
-        mininterval=pace,
-    )
+    bar = progress_bar(job.path.stem, numbers.stop, silent, iterable=numbers, initial=numbers.start, unit="update")
     for number in bar:
         trainer.update(number)
         done, in_epoch = number + 1, number % trainer.updates_per_epoch + 1

@@ -12,6 +12,7 @@ from oodarena.detectors.hardware import Workers, seeded, wants_reduced_precision
 from oodarena.detectors.methods.method import Method
 from oodarena.detectors.networks.build import PixelInput
 from oodarena.detectors.networks.names import parse_normalization
+from oodarena.detectors.scores.logit import reject_log_odds
 from oodarena.detectors.training.batches import TrainingData, augmented, mined
 from oodarena.detectors.training.recipe import Recipe
 from oodarena.detectors.training.step import Step
@@ -110,8 +111,7 @@ class Trainer:
 
     def _mine(self, number: int) -> None:
         def reject_score(images: Tensor) -> Tensor:
-            logits = self._logits(False, images)
-            return logits[:, self.classes :].logsumexp(1) - logits[:, : self.classes].logsumexp(1)
+            return reject_log_odds(self._logits(False, images), self.classes)
 
         wanted = 2 * self.batch_size * self.updates_in(self.recipe.mining_period)
         mine = partial(mined, self.data.outliers, wanted, self.recipe.mining_quantile, reject_score)

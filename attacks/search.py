@@ -1,0 +1,40 @@
+"""What every attack is given."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
+
+from torch import Tensor
+
+from oodarena.attacks.losses import Output
+from oodarena.attacks.objective import Objective, Worst
+from oodarena.attacks.registry import DEFAULT_BUDGET, Attack
+from oodarena.attacks.threat import Threat
+
+
+@dataclass(frozen=True)
+class Search:
+    objective: Objective
+    threat: Threat
+    images: Tensor
+    seeds: list[int]
+    """One for each image, so that no search depends on its batch mates."""
+    common_seed: int = 0
+    budget: int = DEFAULT_BUDGET
+    enough: float = -math.inf
+    """A score below which no figure can change any more."""
+    start: Tensor | None = None
+    """Promising points from an earlier search, such as one at a smaller radius."""
+    score_is_probability: bool = True
+    """Whether the score is MSP or the reject mass, which the paper's losses were made for."""
+    guide: Callable[[Tensor], Output] | None = None
+    """For a detector that returns no logits: the same score, with the logits of the classifier inside it."""
+    surrogate: Callable[[Tensor], Output] | None = None
+    """That inner classifier alone, scored by MSP."""
+    noise_draws: int = 1
+    """How many draws escalations average over."""
+
+    def run(self, attack: Attack) -> Worst:
+        worst: Worst = resolve_name(f"oodarena.attacks.{attack.function}")(self)
+        return worst

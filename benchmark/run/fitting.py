@@ -1,0 +1,72 @@
+"""Features of the ID training images, computed once for each network and kept on disk."""
+
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from oodarena.attacks.errors import InputError, require
+from oodarena.attacks.objective import Batcher
+from oodarena.data.catalogue import private_cache
+from oodarena.data.image_set import ImageSet
+from oodarena.data.sources import Source, load_images
+from oodarena.detectors.classifier import Classifier, TrainingFeatures
+from oodarena.detectors.files import digest, write_bytes
+from oodarena.detectors.hardware import fitting_batch_size
+from oodarena.detectors.progress import progress_bar
+from oodarena.detectors.weights import load_weights
+from oodarena.run.record import ID
+
+MOST_TRAINING_IMAGES = 50_000
+MOST_SHARED = 0.1
+
+
+def training_features(
+    source: Source,
+    test_sets: dict[str, ImageSet],
+    image_root: Path | None,
+    quiet: bool,
+    classifier: Classifier,
+    network: str,
+    bytes_per_image: int,
+) -> tuple[TrainingFeatures, str]:
+    images = load_images(source, "the ID training images", test_sets[ID].shape, image_root, quiet)
+    for name, test_set in test_sets.items():
+        shared = np.isin(test_set.hashes, images.hashes)
+        require(
+            shared.mean() <= MOST_SHARED,
+            f"{shared.sum():,} of the {len(test_set):,} test images in {name} are also in --id-train; "
+            "a score is never fitted on test images, so give the training split",
+        )
+    images = images[~np.isin(images.hashes, test_sets[ID].hashes)][:MOST_TRAINING_IMAGES]
+    require(len(images) > 1, "--id-train needs at least 2 images that are not test images")
+    path = private_cache() / "features" / f"{digest(network, classifier.feature_layer, images.fingerprint)}.safetensors"
+    device, batcher = classifier.sample.device, Batcher(fitting_batch_size(bytes_per_image, classifier.sample.device))
+
+    def features_of(rows: slice) -> torch.Tensor:
+        return classifier.run(torch.from_numpy(images[rows].pixels()).to(device)).features
+
+    features = _cached(path, device)
+    # The fingerprint cannot see a plain attribute of the model, so the first rows are always computed again.
+    if features is None or not torch.allclose(
+        features[:2], features_of(slice(2)), rtol=1e-3, atol=1e-4 * float(features[:2].abs().max())
+    ):
+        with progress_bar("fitting", len(images), quiet, unit="image", leave=False) as bar:
+
+            def counted(rows: slice) -> torch.Tensor:
+                batch = features_of(rows)
+                bar.update(len(batch))
+                return batch
+
+            features = torch.cat(batcher.map(counted, len(images)))
+        require(features.isfinite().all(), "the model gives NaN or infinite features for the ID training images")
+        write_bytes(path, safetensors.torch.save({"features": features.cpu().contiguous()}))
+    return TrainingFeatures(features, torch.from_numpy(images.labels).to(device)), images.labelled_fingerprint
+
+
+def _cached(path: Path, device: torch.device) -> torch.Tensor | None:
+    try:
+        return load_weights(path)[0]["features"].to(device) if path.is_file() else None
+    except InputError:
+        return None
