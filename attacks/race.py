@@ -1,17 +1,15 @@
 """race: provisional."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from oodarena.attacks.losses import OWN_SCORE, log_odds
 from oodarena.attacks.objective import Worst
 from oodarena.attacks.search import Search
 from oodarena.attacks.soft_backward import SoftBackward
-from oodarena.attacks.threat import PIXELS, per_image, unit_peak
+from oodarena.attacks.threat import PIXELS, per_image
 
 
 def race(search: Search) -> Worst:
@@ -50,8 +48,8 @@ def race(search: Search) -> Worst:
 
 
 def polish(search, steps):
-    from oodarena.attacks.pgd import pgd
     from oodarena.attacks.losses import open_targets
+    from oodarena.attacks.pgd import pgd
 
     return pgd(
         search.objective,

@@ -64,12 +64,13 @@ class DetectorChoice:
             return self.method or given.rpartition(":")[2]
         return str(getattr(given, "__name__", type(given).__name__)).strip("<>")
 
-    def recorded(self) -> dict[str, Any] | None:
-        """These options as a run stores them, unless one is an object that only this process has."""
-        options = {name: value for name, value in vars(self).items() if value not in (None, ())}
-        for name in ("detector", "model"):
-            if not isinstance(options.get(name, ""), str):
-                return None
-            if name in options:
+    def recorded(self) -> dict[str, Any]:
+        """These options as a run stores them. Objects that only this process has are listed as `in_memory`."""
+        options = {name: value for name, value in vars(self).items() if value is not None and name != "scores"}
+        for name in options.keys() & {"detector", "model"}:
+            if isinstance(options[name], str):
                 options[name] = absolute_reference(options[name])
+            else:
+                del options[name]
+                options["in_memory"] = [*options.get("in_memory", []), name]
         return options | ({"checkpoint": os.fspath(self.checkpoint.absolute())} if self.checkpoint else {})

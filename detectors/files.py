@@ -37,6 +37,15 @@ def write_bytes(path: Path, content: bytes) -> None:
         stream.write(content)
 
 
+def write_output(path: Path, text: str) -> None:
+    """Write to a file that the user named, which may be a link, a pipe or a device and must stay one."""
+    content = text.encode(errors="replace")
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+    else:
+        write_bytes(path.resolve(), content)
+
+
 def write_json(path: Path, content: object) -> None:
     write_bytes(path, (json.dumps(content, indent=1) + "\n").encode())
 

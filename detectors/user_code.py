@@ -8,9 +8,9 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_loader
-from importlib.machinery import SourceFileLoader
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -19,8 +19,7 @@ from typing import Any
 from oodarena.attacks.errors import InputError, require
 from oodarena.attacks.objective import is_out_of_memory
 from oodarena.detectors.files import digest
-
-ENTRY_POINT_GROUP = "oodarena.detectors"
+from oodarena.detectors.methods import ENTRY_POINT_GROUP
 
 
 class ModelError(InputError):

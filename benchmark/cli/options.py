@@ -1,11 +1,15 @@
-"""Options that several commands share."""
+"""Options, output and exit statuses that several commands share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
+from oodarena.report.formats import FORMATS
+
 Command = Callable[..., None]
+FAILED, BAD_INPUT, UNTRUSTED = 1, 2, 3
 
 
 def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -19,9 +23,35 @@ def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Leave out what the user did not set, so that the defaults live in the Python interface alone."""
-    return {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in options.items() if value not in (None, ())}
 
 
+def emit(text: str, output: Path | None) -> None:
+    if output is None:
+        click.echo(text.encode(errors="replace"), nl=False)
+    else:
+        from oodarena.detectors.files import write_output
+
+        write_output(output, text)
+
+
+model_options = stacked(
+    click.option(
+        "--detector",
+        metavar="NAME|FILE.py:FUNCTION",
+        help="ours, ssl, acet, atom, in-out, oe, plain, or your own score.",
+    ),
+    click.option(
+        "--checkpoint", metavar="FILE", help="Weights from `bench train`, or a state dict with --arch or --model."
+    ),
+    click.option("--model", metavar="FILE.py:FUNCTION", help="A function that returns your classifier."),
+)
+output_options = stacked(
+    click.option("--metrics", multiple=True, metavar="NAME,NAME", help="Such as auc,tpr99,aupr-in; see `bench list`."),
+    click.option("--intervals", is_flag=True, help="Show the 95% interval in every cell."),
+    click.option("--format", metavar="|".join(FORMATS), help="Default: by the suffix of -o, else text."),
+    click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."),
+)
 machine_options = stacked(
     click.option("--device", help="Such as cpu or cuda:1. Default: a GPU if there is one."),
     click.option("--compile", is_flag=True, help="Compile the network with torch.compile."),

@@ -11,31 +11,33 @@ EMBEDDED_FOLDER = Path(__file__).resolve().with_name("embedded")
 EMBEDDED = ("fashion-train", "fashion-test", "mnist-digits", "photo-crops")
 GENERATED = {"smooth-noise": "smooth_noise", "blobs": "blobs"}
 """Each name's function in `generated.py`."""
+BALANCED = {"svhn-balanced": ("svhn-test", 1000)}
+"""Sets that take the same number of images from each class of another."""
 
 
 @dataclass(frozen=True)
 class Download:
     dataset: str
-    """The class that fetches, checks and reads it."""
+    """The class that names the archive's address and checksum."""
+    folder: str | None = None
+    """Where the archive keeps its image files. Without it the class reads the archive, with labels."""
     arguments: dict[str, Any] = field(default_factory=dict)
-    labelled: bool = False
-    per_class: int | None = None
+    most: int | None = None
 
 
 DOWNLOADS = {
-    "cifar10-train": Download("torchvision.datasets:CIFAR10", {"train": True}, labelled=True),
-    "cifar10-test": Download("torchvision.datasets:CIFAR10", {"train": False}, labelled=True),
-    "cifar100-train": Download("torchvision.datasets:CIFAR100", {"train": True}, labelled=True),
-    "cifar100-test": Download("torchvision.datasets:CIFAR100", {"train": False}, labelled=True),
-    "svhn-train": Download("torchvision.datasets:SVHN", {"split": "train"}, labelled=True),
-    "svhn-test": Download("torchvision.datasets:SVHN", {"split": "test"}, labelled=True),
-    "svhn-balanced": Download("torchvision.datasets:SVHN", {"split": "test"}, labelled=True, per_class=1000),
-    "places365-test": Download("oodarena.data.archives:Places365", per_class=10_000),
-    "lsun-crop-test": Download("pytorch_ood.dataset.img:LSUNCrop"),
-    "lsun-resize-test": Download("pytorch_ood.dataset.img:LSUNResize"),
-    "isun-test": Download("oodarena.data.archives:ISUN"),
-    "textures-test": Download("pytorch_ood.dataset.img:Textures"),
-    "tinyimagenet-train": Download("pytorch_ood.dataset.img:TinyImageNet", {"subset": "train"}),
+    "cifar10-train": Download("torchvision.datasets:CIFAR10", arguments={"train": True}),
+    "cifar10-test": Download("torchvision.datasets:CIFAR10", arguments={"train": False}),
+    "cifar100-train": Download("torchvision.datasets:CIFAR100", arguments={"train": True}),
+    "cifar100-test": Download("torchvision.datasets:CIFAR100", arguments={"train": False}),
+    "svhn-train": Download("torchvision.datasets:SVHN", arguments={"split": "train"}),
+    "svhn-test": Download("torchvision.datasets:SVHN", arguments={"split": "test"}),
+    "places365-test": Download("oodarena.data.downloads:Places365", "val_256", most=10_000),
+    "lsun-crop-test": Download("pytorch_ood.dataset.img:LSUNCrop", "LSUN/test"),
+    "lsun-resize-test": Download("pytorch_ood.dataset.img:LSUNResize", "LSUN_resize/LSUN_resize"),
+    "isun-test": Download("oodarena.data.downloads:ISUN", "iSUN"),
+    "textures-test": Download("pytorch_ood.dataset.img:Textures", "dtd/images"),
+    "tinyimagenet-train": Download("pytorch_ood.dataset.img:TinyImageNet", "tiny-imagenet-200/train"),
 }
 
 
@@ -48,7 +50,7 @@ def cache_path(name: str) -> Path:
 
 
 def is_named(source: object) -> bool:
-    return isinstance(source, str) and source in (*EMBEDDED, *GENERATED, *DOWNLOADS)
+    return isinstance(source, str) and source in (*EMBEDDED, *GENERATED, *BALANCED, *DOWNLOADS)
 
 
 def private_cache() -> Path:

@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 import weakref
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import IO
@@ -12,6 +13,10 @@ import numpy as np
 from oodarena.attacks.errors import require
 from oodarena.data import limits
 from oodarena.data.pixels import Array, Shape
+
+
+def image_hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
 class Spool:
@@ -33,16 +38,16 @@ class ImageSet:
 
     @classmethod
     def collect(cls, images: Iterable[tuple[Array, int]], shape: Shape, subject: object) -> "ImageSet":
-        spool, hashes, labels, lengths = Spool(), bytearray(), [], []
+        spool, hashes, labels, lengths = Spool(), array("Q"), array("q"), array("q")
         for image, label in images:
             content = image.tobytes()
-            hashes += hashlib.sha256(content).digest()[:8]
+            hashes.append(image_hash(content))
             labels.append(label)
             lengths.append(spool.file.write(content))
             limits.check_count(len(labels), subject)
         require(labels, f"{subject} has no images")
         extents = np.stack([np.cumsum(lengths) - lengths, lengths], 1)
-        unordered = cls(shape, np.frombuffer(hashes, ">u8").astype(np.uint64), np.array(labels), extents, spool)
+        unordered = cls(shape, np.array(hashes, np.uint64), np.array(labels), extents, spool)
         return unordered[np.lexsort((unordered.labels, unordered.hashes))]
 
     def __len__(self) -> int:

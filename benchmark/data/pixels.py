@@ -24,7 +24,7 @@ class Shape(NamedTuple):
     def checked(self) -> "Shape":
         side = limits.SIDE_OF_MODEL_INPUT
         require(
-            0 < min(self) and max(self) <= side and self.channels in (1, 3),
+            min(self) > 0 and max(self) <= side and self.channels in (1, 3),
             f"images of {self} are past the limit: 1 or 3 channels and 1 to {side} pixels a side; choose a --size",
         )
         return self

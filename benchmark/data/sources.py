@@ -5,9 +5,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from oodarena.attacks.errors import InputError, require
 from oodarena.data import arrays, image_files
-from oodarena.data.catalogue import DOWNLOADS, EMBEDDED, EMBEDDED_FOLDER, GENERATED, is_named
+from oodarena.data.catalogue import BALANCED, DOWNLOADS, EMBEDDED, EMBEDDED_FOLDER, GENERATED, cache_path, is_named
 from oodarena.data.image_set import ImageSet
 from oodarena.data.pixels import Shape, parse_size
 from oodarena.data.stream import Stream
@@ -59,9 +61,16 @@ def _named(name: str, shape: Shape | None) -> Stream:
     if name in EMBEDDED:
         return arrays.from_npz(EMBEDDED_FOLDER / f"{name}.npz")
     if name in DOWNLOADS:
-        from oodarena.data.downloads import cached_file
+        if not cache_path(name).is_file():
+            from oodarena.data.downloads import download
 
-        return arrays.from_npz(cached_file(name))
+            download(name)
+        return arrays.from_npz(cache_path(name))
+    if name in BALANCED:
+        source, per_class = BALANCED[name]
+        whole = load_images(source, name)
+        rows = np.concatenate([np.flatnonzero(whole.labels == label)[:per_class] for label in np.unique(whole.labels)])
+        return arrays.from_memory(whole[rows].levels(), whole.labels[rows], name)
     if shape is None:
         raise InputError(f"{name} is generated and has no size of its own; give --size CHANNELSxHEIGHTxWIDTH")
     from oodarena.data import generated

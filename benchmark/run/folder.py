@@ -17,6 +17,7 @@ from oodarena.detectors.files import file_digest, holding, replacing, write_json
 from oodarena.run.ledger import Piece, pieces_of, saved_pieces
 from oodarena.run.record import (
     ADVERSARIAL_FILE,
+    ATTACKED_ID,
     CLEAN_FILE,
     FORMAT_VERSION,
     ID,
@@ -45,7 +46,8 @@ class Claim:
 
 def stamp(info: RunInfo) -> dict[str, Any]:
     sets = {name: {"fingerprint": entry["fingerprint"], "n": entry["n"]} for name, entry in info.sets.items()}
-    return {"identity": info.identity, "probe": info.probe, "sets": sets, "attacks": info.attacks}
+    budget = info.budget if "race" in info.attacks or ATTACKED_ID in sets else None
+    return {"identity": info.identity, "probe": info.probe, "sets": sets, "attacks": info.attacks, "budget": budget}
 
 
 def claim(folder: Path, info: RunInfo, is_users_choice: bool, overwrite: bool, held: ExitStack) -> Claim:
@@ -92,7 +94,9 @@ def _existing_work(folder: Path, info: RunInfo) -> Claim | str:
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
     for name in new["identity"] | old["identity"]:
         if (value := old["identity"].get(name)) != new["identity"].get(name):
-            return f"other {name}" if isinstance(value, str | None) else f"{name} {value}"
+            return f"{name} {value}" if name in ("norm", "eps", "seed", "classes", "precision") else f"other {name}"
+    if old["budget"] not in (None, new["budget"] or old["budget"]):
+        return f"--budget {old['budget']}"
     if len(old["probe"]) != len(new["probe"]) or not scores_agree(np.array(old["probe"]), np.array(new["probe"])).all():
         return "other scores for the same images, so another detector"
     for name, entry in old["sets"].items():

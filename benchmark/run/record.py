@@ -62,7 +62,8 @@ class RunInfo:
     """All that must be equal for stored scores to be used again."""
     probe: list[float]
     """Scores of the first ID images, which show changes that no fingerprint does."""
-    options: dict[str, Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """How to load the detector again."""
     family: str | None = None
     noise: float = 0
     """A random detector's standard deviation."""

@@ -49,7 +49,7 @@ def evaluate_runs(request: Request) -> list[Run]:
         quiet = request.quiet or not workers.leads
         inputs = load_inputs(request, suite, quiet)
         detectors = open_detectors(choice, inputs, device, quiet, borrowed)
-        remember_code(choice)
+        remember_code([choice.detector, choice.model])
         runner = Runner(request, choice, inputs, device, workers, quiet)
         checked = [runner.preflight(detector) for detector in detectors]
         return [run for referee in checked for run in runner.curve(referee, norm, radii, len(detectors) > 1)]
@@ -113,14 +113,12 @@ class Runner:
         reduced = wants_reduced_precision(request.precision, self.device) and (
             detector.classes or request.precision != "auto"
         )
-        settings = {"norm": norm, "eps": radii[-1], "seed": request.seed, "budget": request.budget}
-        options = self.choice.recorded()
-        if options is not None:
-            fitted = (
-                {"id_train": recorded_source(inputs.suite.id_train)} if "training images" in detector.identity else {}
-            )
-            root = {"image_root": recorded_source(inputs.image_root)} if inputs.image_root else {}
-            options = options | ({"scores": [detector.score]} if self.choice.scores else {}) | fitted | root
+        settings = {"norm": norm, "eps": radii[-1], "seed": request.seed}
+        options = self.choice.recorded() | ({"scores": [detector.score]} if self.choice.scores else {})
+        if "training images" in detector.identity:
+            options["id_train"] = recorded_source(inputs.suite.id_train)
+        if inputs.image_root:
+            options["image_root"] = recorded_source(inputs.image_root)
         precision = "reduced" if reduced else "float32"
         return RunInfo(
             detector=detector.name,

@@ -8,6 +8,7 @@ from oodarena.attacks.errors import look_up
 if TYPE_CHECKING:
     from oodarena.detectors.methods.method import Method
 
+ENTRY_POINT_GROUP = "oodarena.detectors"
 METHODS = {
     "plain": ("plain", "cross-entropy on ID images alone"),
     "oe": ("oe", "Outlier Exposure (Hendrycks et al. 2019)"),

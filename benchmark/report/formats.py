@@ -1,0 +1,14 @@
+"""The output formats by name."""
+
+from pathlib import Path
+
+from oodarena.attacks.errors import require_choice
+
+SUFFIXES = {".txt": "text", ".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json", ".html": "html"}
+FORMATS = tuple(SUFFIXES.values())
+
+
+def choose_format(name: str | None, output: Path | None) -> str:
+    chosen = name.lower() if name else SUFFIXES.get(output.suffix.lower() if output else "", "text")
+    require_choice("format", chosen, FORMATS)
+    return chosen
