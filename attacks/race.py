@@ -1,62 +1,103 @@
-"""race: provisional."""
+"""race: many short searches for each image, of which the best go on. docs/race.md explains the design."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
+from oodarena.attacks.arms import Arms, Round
 from oodarena.attacks.losses import OWN_SCORE, log_odds
-from oodarena.attacks.objective import Worst
+from oodarena.attacks.objective import Objective, Worst
 from oodarena.attacks.search import Search
-from oodarena.attacks.soft_backward import SoftBackward
-from oodarena.attacks.threat import PIXELS, per_image
+
+HEATS = (
+    Round(10, 2, (1.0, 1.0), (0.4, 0.4), 0.7),
+    Round(5, 4, (0.7, 0.5), (0.4, 0.3), 0.7),
+    Round(2, 9, (0.5, 0.3), (0.3, 0.2), 0.7),
+    Round(1, 30, (0.5, 0.02), (0.2, 0.002), 0.7, on_own_score=True),
+)
+CRAWL = (
+    Round(1, 40, (1.6, 1.2), (0.6, 0.3), 0.8, on_own_score=True),
+    Round(1, 28, (1.2, 0.6), (0.3, 0.05), 0.8, on_own_score=True),
+)
+"""After the opening round, for an image on a plateau. The careful arm goes on alone, at its own pace."""
+CAREFUL_PACE = 0.05
+PLATEAU_GAIN = 0.02
+"""As a share of the spread of the ID scores."""
+MOST_WIDENING = 3
 
 
 def race(search: Search) -> Worst:
-    obj = replace(search.objective, loss=log_odds, detector=search.guide or search.objective.detector)
-    x, threat = search.images, search.threat
-    t = obj.targets(x, 6)
-    t = torch.cat([t, torch.full_like(t[:, :1], OWN_SCORE)], 1)
-    A = t.shape[1]
-    scale = torch.ones(t.shape)
-    scale[:, -1] = 0.05
-    c = x.repeat_interleave(A, 0)
-    p = c
-    m = torch.zeros_like(c)
-    t = t.flatten()
-    scale = scale.flatten()
-    w = Worst.before_search(c)
-    for keep, steps, s0, s1, t0, t1 in [
-        (A, 6, 1, 0.5, 0.4, 0.4),
-        (2, 10, 0.7, 0.3, 0.4, 0.2),
-        (1, 26, 0.5, 0.02, 0.2, 0.002),
-    ]:
-        rows = (w.score.view(-1, A).argsort(dim=1, stable=True)[:, :keep] + torch.arange(len(x))[:, None] * A).flatten()
-        A = keep
-        c, p, m, t, scale, w = c[rows], p[rows], m[rows], t[rows], scale[rows], Worst(w.images[rows], w.score[rows])
-        if keep == 1:
-            t = torch.full_like(t, OWN_SCORE)
-        proj = threat.projection(c)
-        for i in range(steps):
-            f = (1 + math.cos(math.pi * i / (steps - 1))) / 2
-            _, s, g = replace(obj, backward_rule=lambda _: SoftBackward(t1 + (t0 - t1) * f)).slope(p, t)
-            w.consider(p, s)
-            m = m * 0.85 + g / g.abs().mean(PIXELS, keepdim=True).clamp_min(1e-30)
-            p = proj(p + threat.direction(m) * per_image(scale) * threat.eps * (s1 + (s0 - s1) * f))
-    w.consider(p, obj.score(p))
-    return w
+    objective, images = _objective(search), search.images
+    opening, *heats = fitted_to(search.budget, HEATS)
+    clean_score = objective.score(images)
+    worst = Worst(images.clone(), clean_score.clone())
+    arms = _run(search, _opening_arms(search, objective, opening.arms), [opening], worst)
+
+    on_plateau = clean_score - worst.score < PLATEAU_GAIN * search.spread
+    _run(search, arms.where(~on_plateau), heats, worst)
+    if len((stuck := arms.where(on_plateau)).owners):
+        careful = stuck.take(torch.full_like(stuck.images[:, None], stuck.width - 1))
+        _run(search, careful, fitted_to(search.budget - opening.arms * opening.steps, CRAWL, widen=False), worst)
+    return worst
 
 
-def polish(search, steps):
-    from oodarena.attacks.losses import open_targets
-    from oodarena.attacks.pgd import pgd
+def polish(search: Search, steps: int) -> Worst:
+    """Go on from `search.start` with the small steps that end a race."""
+    assert search.start is not None
+    own = torch.full((len(search.images),), OWN_SCORE, device=search.images.device)
+    arms = Arms.starting_at(search.images, search.start, own, torch.ones_like(own, dtype=torch.float32))
+    return arms.advance(_objective(search), search.threat, Round(1, steps, (0.1, 0.02), (0.1, 0.002), 0.7))
 
-    return pgd(
-        search.objective,
-        search.threat,
-        search.images,
-        open_targets(search.images),
-        search.start,
-        steps,
-        search.threat.eps / 10,
-    )
+
+def fitted_to(budget: int, rounds: Sequence[Round], widen: bool = True) -> list[Round]:
+    """Rounds that cost `budget` gradients. More budget goes to both more arms and more steps."""
+    stretch = budget / sum(plan.arms * plan.steps for plan in rounds)
+    widening = min(math.sqrt(stretch), MOST_WIDENING) if widen else 1
+    fitted = []
+    for plan in rounds[:-1]:
+        arms = max(round(plan.arms * widening), 1) if plan.arms > 1 else 1
+        fitted.append(replace(plan, arms=arms, steps=max(int(stretch * plan.arms * plan.steps / arms), 1)))
+    return [*fitted, replace(rounds[-1], steps=budget - sum(plan.arms * plan.steps for plan in fitted))]
+
+
+def _objective(search: Search) -> Objective:
+    return replace(search.objective, loss=log_odds, detector=search.guide or search.objective.detector)
+
+
+def _opening_arms(search: Search, objective: Objective, width: int) -> Arms:
+    """The detector's own score, then the classes after the top one, then the own score with small steps.
+
+    Where classes run out they are taken again, from random starts.
+    """
+    images, threat = search.images, search.threat
+    aims = objective.targets(images, width - 1)
+    aims[:, 0] = OWN_SCORE
+    distinct = aims.shape[1]
+    targets = aims[:, torch.arange(width, device=images.device) % distinct]
+    points = images[:, None].repeat(1, width, 1, 1, 1)
+    if repeats := width - 1 - distinct:
+        noise = threat.noise_for(images, search.seeds, repeats)
+        starts = threat.random_start(images.repeat_interleave(repeats, 0), noise)
+        points[:, distinct:-1] = starts.unflatten(0, (-1, repeats))
+    if search.start is not None:
+        targets[:, -2], points[:, -2] = OWN_SCORE, search.start
+    pace = torch.ones_like(targets, dtype=images.dtype)
+    targets[:, -1], pace[:, -1] = OWN_SCORE, CAREFUL_PACE
+    return Arms.starting_at(images, points.flatten(0, 1), targets.flatten(), pace.flatten())
+
+
+def _run(search: Search, arms: Arms, rounds: Sequence[Round], worst: Worst) -> Arms:
+    """Adds what the rounds find to `worst`. Only between rounds does the host wait for the device."""
+    for plan in rounds:
+        arms = arms.where(~(worst.score < search.enough))
+        if not len(arms.owners):
+            break
+        arms = arms.best(plan.arms) if plan.arms < arms.width else arms
+        if plan.on_own_score:
+            arms.targets.fill_(OWN_SCORE)
+        found, rows = arms.advance(_objective(search), search.threat, plan), arms.images
+        found.consider(worst.images[rows], worst.score[rows])
+        worst.images[rows], worst.score[rows] = found.images, found.score
+    return arms

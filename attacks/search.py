@@ -24,6 +24,8 @@ class Search:
     budget: int = DEFAULT_BUDGET
     enough: float = -math.inf
     """A score below which no figure can change any more."""
+    spread: float = 0
+    """The interquartile range of the ID scores, against which progress is judged."""
     start: Tensor | None = None
     """Promising points from an earlier search, such as one at a smaller radius."""
     score_is_probability: bool = True

@@ -43,6 +43,12 @@ class Threat:
         """The step of length 1 that raises a linear function the most."""
         return gradient.sign() if self.norm == "linf" else self.normalised(unit_peak(gradient))
 
+    def direction_in_box(self, gradient: Tensor, points: Tensor) -> Tensor:
+        """Under L2, a pixel that pushes against the box would use up length that the others could have."""
+        if self.norm == "l2":
+            gradient = gradient * torch.where(gradient > 0, points < 1, points > 0)
+        return self.direction(gradient)
+
     def projection(self, centres: Tensor) -> Callable[[Tensor], Tensor]:
         """The function that pulls points onto the ball and then into the box."""
         if self.norm == "linf":

@@ -184,7 +184,7 @@ class Measurement:
 
     def _attacked(self, group: str, attack: str, span: slice) -> Tensor:
         referee, images = self.referee, self.groups[group][span]
-        search = referee.search(group, attack, images, float(self.id_scores[0]))
+        search = referee.search(group, attack, images, self.id_scores)
         if self.smaller:
             search = replace(search, start=referee.tensor(self.smaller.images(ADVERSARIAL_FILE, group, span)))
         if attack == CARRIED or referee.info.eps == 0:

@@ -48,7 +48,7 @@ class Referee:
     def tensor(self, images: ImageSet | Array) -> Tensor:
         return torch.from_numpy(images.pixels() if isinstance(images, ImageSet) else images).to(self.device)
 
-    def search(self, group: str, attack: str, images: ImageSet, lowest_id_score: float = -math.inf) -> Search:
+    def search(self, group: str, attack: str, images: ImageSet, sorted_id_scores: Array) -> Search:
         """An attack's view of these images. On ID images it sees the score negated, and so raises it."""
         detector, info = self.detector, self.info
         reduced = info.precision == "reduced" and attack != "checks"
@@ -62,9 +62,8 @@ class Referee:
             seen = torch.autocast(self.device.type, torch.bfloat16)(seen) if reduced else seen
             return seen if self.checked.differentiable else WithoutGradient(seen)
 
-        enough = (
-            min(lowest_id_score, -math.log(SETTLED_MSP / (1 - SETTLED_MSP))) if info.score == "msp" else lowest_id_score
-        )
+        lowest, low, high = (float(sorted_id_scores[quarter * len(sorted_id_scores) // 4]) for quarter in (0, 1, 3))
+        enough = min(lowest, -math.log(SETTLED_MSP / (1 - SETTLED_MSP))) if info.score == "msp" else lowest
         return Search(
             Objective(
                 adapted(self._compiled if compiled else detector.forward), batcher=self.batcher, meter=self.meter
@@ -75,6 +74,7 @@ class Referee:
             common_seed=derived_seed(info.seed, attack),
             budget=info.budget,
             enough=-math.inf if group == ATTACKED_ID or info.noise else enough,
+            spread=high - low,
             score_is_probability=info.score in PROBABILITY_SCORES,
             guide=adapted(detector.guide) if detector.head and not detector.classes else None,
             surrogate=adapted(detector.surrogate),

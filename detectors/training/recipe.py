@@ -84,19 +84,19 @@ class Recipe:
 
 SMALL = Recipe(
     arch="small",
-    epochs=4,
+    epochs=2,
     id_only_epochs=16,
     batch_size=64,
     learning_rate=0.02,
     id_only_learning_rate=0.04,
     milestones=(),
-    warm_up=2,
+    warm_up=1,
     mining_period=0.25,
     crop_padding=2,
 )
 
 SUITE_SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
-    ("small", "fashion"): {"arch": "tiny", "epochs": 8, "crop_padding": 1, "mining_period": 1},
+    ("small", "fashion"): {"arch": "tiny", "epochs": 8, "id_only_epochs": 32, "crop_padding": 1, "mining_period": 1},
     ("small", "svhn"): {"flip": False},
     ("paper", "cifar10"): {"normalize": "cifar"},
     ("paper", "cifar10-lite"): {"normalize": "cifar"},
@@ -104,7 +104,12 @@ SUITE_SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
     ("paper", "svhn"): {"warm_up": 10, "flip": False, "crop_padding": 0},
 }
 
-TUNED_RATES: dict[tuple[str, str], dict[str, float]] = {}
+TUNED_RATES: dict[tuple[str, str], dict[str, float]] = {
+    ("small", "cifar10-lite"): {
+        "plain": 0.04, "oe": 0.04, "ssl": 0.01, "acet": 0.01, "atom": 0.01, "in-out": 0.01, "ours": 0.01,
+    },
+}  # fmt: skip
+"""Chosen by scripts/tune_rates.py."""
 
 
 def preset_recipe(preset: str, suite: str, method: str, norm: str, eps: float) -> Recipe:

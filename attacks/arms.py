@@ -1,0 +1,88 @@
+"""Several searches for each image, advanced together: the parts that `race` is made of."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from oodarena.attacks.objective import Objective, Worst
+from oodarena.attacks.soft_backward import SoftBackward
+from oodarena.attacks.threat import PIXELS, Threat, per_image, unit_peak
+
+
+@dataclass(frozen=True)
+class Round:
+    """Each pair falls along a cosine from its first value to its second."""
+
+    arms: int
+    steps: int
+    step_size: tuple[float, float]
+    """As a share of the radius."""
+    softness: tuple[float, float]
+    decay: float
+    """Of the running sum of gradients."""
+    on_own_score: bool = False
+
+
+@dataclass
+class Arms:
+    """Every tensor has `width` consecutive rows for each image."""
+
+    width: int
+    owners: Tensor
+    """The image's place in the batch."""
+    centres: Tensor
+    points: Tensor
+    momentum: Tensor
+    targets: Tensor
+    pace: Tensor
+    """Scales the step size."""
+    lowest: Tensor
+    """The lowest score that the arm has seen."""
+
+    @classmethod
+    def starting_at(cls, images: Tensor, points: Tensor, targets: Tensor, pace: Tensor) -> "Arms":
+        width = len(points) // len(images)
+        owners = torch.arange(len(images), device=images.device).repeat_interleave(width)
+        lowest = torch.full_like(pace, torch.inf)
+        return cls(width, owners, images[owners], points, torch.zeros_like(points), targets, pace, lowest)
+
+    @property
+    def images(self) -> Tensor:
+        return self.owners[:: self.width]
+
+    def take(self, columns: Tensor) -> "Arms":
+        """Keep the arms that each image's row of `columns` names."""
+        first = torch.arange(len(columns), device=columns.device)[:, None] * self.width
+        return self._rows((first + columns).flatten(), columns.shape[1])
+
+    def best(self, count: int) -> "Arms":
+        return self.take(self.lowest.view(-1, self.width).argsort(dim=1, stable=True)[:, :count])
+
+    def where(self, wanted: Tensor) -> "Arms":
+        """Keep the images for which `wanted`, which covers the whole batch, is true."""
+        return self._rows(wanted[self.owners].nonzero()[:, 0], self.width)
+
+    def _rows(self, rows: Tensor, width: int) -> "Arms":
+        return Arms(width, *(tensor[rows] for tensor in vars(self).values() if isinstance(tensor, Tensor)))
+
+    def advance(self, objective: Objective, threat: Threat, plan: Round) -> Worst:
+        """Take the round's steps, and return each image's worst point among them."""
+        project, worst = threat.projection(self.centres), Worst.before_search(self.points)
+        for step in range(plan.steps):
+            done = (1 - math.cos(math.pi * step / max(plan.steps - 1, 1))) / 2
+            size, softness = (first + done * (last - first) for first, last in (plan.step_size, plan.softness))
+            softened = replace(objective, backward_rule=partial(SoftBackward, softness))
+            _, score, gradient = softened.slope(self.points, self.targets)
+            worst.consider(self.points, score)
+            gradient = unit_peak(gradient)
+            self.momentum = gradient.div_(gradient.abs().mean(PIXELS, keepdim=True).clamp_min_(1e-30)).add_(
+                self.momentum, alpha=plan.decay
+            )
+            heading = threat.direction_in_box(self.momentum, self.points)
+            self.points = project(self.points.addcmul(heading, per_image(self.pace), value=size * threat.eps))
+        worst.consider(self.points, objective.score(self.points))
+        self.lowest = torch.minimum(self.lowest, worst.score)
+        return worst.over_arms(self.width)

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+
+from oodarena import InputError, evaluate, train
+from oodarena.detectors.methods import METHODS
+from oodarena.detectors.training import job
+from oodarena.detectors.training.trainer import Trainer
+from oodarena.detectors.weights import load_weights
+from tests.support import figure, random_images
+
+BRIEF = {"epochs": 2, "id_only_epochs": 1, "id_attack_steps": 2, "outlier_attack_steps": 2, "quiet": True}
+
+
+@pytest.fixture
+def trained(fashion):
+    def run(method="ours", **options):
+        return train(method, "fashion", **{"id_train": fashion["train"], "outliers": fashion["ood"]} | BRIEF | options)
+
+    return run
+
+
+def test_the_command_learns_and_its_weights_need_no_other_option(bench, files):
+    path = bench("train --detector oe --suite fashion --id-train train.npz --outliers smooth-noise --epochs 2").stdout
+    table = evaluate(checkpoint=path.strip(), attacks="none", quiet=True)
+    assert figure(table, "acc", "clean", "id") > 65
+    assert figure(table, "auc", "clean", "noise") > 90
+    assert [entry["epoch"] for entry in load_weights(path.strip())[1].log] == [1, 2]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_real_updates_of_the_paper_preset(method):
+    images = random_images(8, shape=(3, 32, 32))
+    data = {"id_train": (images[:4], np.arange(4)), "outliers": images[4:]}
+    tensors, card = load_weights(train(method, "cifar10", "paper", epochs=1, warm_up=0.5, batch_size=2, **data))
+    assert (card.updates, card.recipe["arch"], card.recipe["outlier_attack_steps"]) == (2, "wrn-40-4", 20)
+    assert len(tensors["fc.weight"]) == 10 + {"ssl": 5, "atom": 1, "ours": 4}.get(method, 0)
+    assert tensors["fc.bias"].isfinite().all()
+
+
+@pytest.mark.parametrize("method", ["atom", "ours"])
+def test_resuming_gives_the_weights_of_an_unbroken_run(trained, monkeypatch, method):
+    unbroken, update, numbers = load_weights(trained(method, out="a")), Trainer.update, []
+
+    def failing(trainer, number):
+        numbers.append(number)
+        if len(numbers) == 24:
+            raise KeyboardInterrupt
+        update(trainer, number)
+
+    monkeypatch.setattr(Trainer, "update", failing)
+    monkeypatch.setattr(job, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(job, "SAVING_SHARE_OF_TIME", 1e9)
+    with pytest.raises(KeyboardInterrupt):
+        trained(method, out="b")
+    resumed = load_weights(trained(method, out="b"))
+    assert len(numbers) == 10 + 20 + 1
+    assert all(torch.equal(tensor, resumed[0][name]) for name, tensor in unbroken[0].items())
+    assert resumed[1].log == unbroken[1].log
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(trained, monkeypatch, tmp_path):
+    update = Trainer.update
+
+    def poisoned(trainer, number):
+        if number == 12:
+            trainer.network.fc.bias.data.fill_(torch.nan)
+        update(trainer, number)
+
+    monkeypatch.setattr(Trainer, "update", poisoned)
+    with pytest.raises(InputError, match="not finite at update 13"):
+        trained("plain", id_only_epochs=0, out="out")
+    (path,) = (tmp_path / "out").glob("*.safetensors")
+    tensors, card = load_weights(path)
+    assert not card.finished
+    assert all(tensor.isfinite().all() for tensor in tensors.values())
+
+
+def test_another_recipe_never_overwrites_weights_unasked(trained):
+    before = (path := trained("plain")).read_bytes()
+    with pytest.raises(InputError, match=r"learning_rate 0\.02, not 0\.03"):
+        trained("plain", learning_rate=0.03)
+    assert path.read_bytes() == before
+    assert trained("plain", learning_rate=0.03, overwrite=True).read_bytes() != before
