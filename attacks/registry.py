@@ -49,9 +49,10 @@ PAPER = ("pgd", "cw", "apgd", "acw", "apgd-t", "acw-t")
 BATTERIES = {"standard": ("race", *PAPER), "paper": PAPER, "fast": ("race",), "none": ()}
 
 
-def parse_attacks(names: str | Iterable[str]) -> tuple[str, ...]:
+def parse_attacks(names: Iterable[str]) -> tuple[str, ...]:
     """The attacks in some names of attacks and batteries, in the order in which they run."""
-    parts = [part.strip().lower() for part in (names.split(",") if isinstance(names, str) else names)]
+    parts = [name.lower() for name in names]
+    require(parts, "--attacks is empty; `none` gives the clean scores alone")
     for part in parts:
         require_choice("attack", part, [*BATTERIES, *ATTACKS])
     chosen = {attack for part in parts for attack in BATTERIES.get(part, (part,))}

@@ -21,7 +21,7 @@ class SoftBackward(TorchFunctionMode):
 
     def __exit__(self, *details: Any) -> None:
         self.in_forward = False
-        super().__exit__(*details)
+        super().__exit__(*details)  # type: ignore[no-untyped-call]
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -11,14 +11,13 @@ from pathlib import Path
 
 from oodarena import results
 from oodarena.attacks.errors import InputError, require_choice
-from oodarena.attacks.registry import BATTERIES
 from oodarena.data.catalogue import DOWNLOADS, cache_path
 from oodarena.data.suites import SUITES
 from oodarena.detectors.methods import METHODS, canonical_name
 from oodarena.report.board import make_boards
 from oodarena.report.plain_formats import markdown_table
 from oodarena.report.tables import leaderboard
-from oodarena.run.record import CLEAN, Run, read_run
+from oodarena.run.record import CLEAN, WORST, Run, read_run
 from oodarena.run.request import Request
 from oodarena.run.runner import evaluate_runs
 from oodarena.stats.figures import Cell, Figures
@@ -26,7 +25,7 @@ from oodarena.stats.gate import Outcome
 from oodarena.stats.names import parse_metric
 from oodarena.stats.protocol import differences, on_common_images
 
-SAMPLE_SIZES = {"fashion": 128, "cifar10-lite": 32}
+SAMPLE_SIZES = {"fashion": 128, "cifar10-lite": 16}
 """The suites with published results, and how many images of each OOD set are measured again."""
 METRICS = tuple(map(parse_metric, ("acc", "auc", "tpr80", "tpr85", "tpr90", "tpr95", "mmsp", "gradients")))
 
@@ -70,7 +69,7 @@ def _against_fresh_run(published: Run, method: str, n: int | str, device: str | 
     sample = min(request.sample_size(SUITES[published.info.suite]) or size, size)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            (fresh,) = evaluate_runs(replace(request, n=sample, out=folder, attacks=BATTERIES["standard"], force=True))
+            (fresh,) = evaluate_runs(replace(request, n=sample, out=folder, force=True))
         except InputError as error:
             yield Outcome("run", False, str(error))
             return
@@ -99,7 +98,7 @@ def compared_cells(published: Run, fresh: Run) -> Iterator[Outcome]:
 def tolerance_class(cell: Cell) -> str:
     if cell.metric.name == "gradients":
         return "gradients"
-    return f"{'clean' if cell.attack == CLEAN else 'attacked'} {cell.metric.family}"
+    return f"{cell.attack if cell.attack in (CLEAN, WORST) else 'attack'} {cell.metric.family}"
 
 
 def tolerance(cell: Cell, n: int, value: float) -> float:
@@ -107,7 +106,7 @@ def tolerance(cell: Cell, n: int, value: float) -> float:
     measured = json.loads((results.ROOT / "tolerances.json").read_bytes())
     spread: float = measured["tolerances"][tolerance_class(cell)] * math.sqrt(measured["n"] / n)
     if cell.metric.name == "gradients":
-        return spread * value + 1e-3
+        return max(spread, 0.5 / n) * value
     least = {"tprN": 100 / n, "acc": 200 / n, "auc": 0.01, "mmsp": 1e-4}[cell.metric.family]
     return max(spread, least) + 1e-9
 

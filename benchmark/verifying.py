@@ -1,8 +1,6 @@
 """`oodarena.verify`: confirm a run's worst case from its stored images, with no search."""
 
-import math
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
@@ -14,29 +12,23 @@ import pandas as pd
 import torch
 
 from oodarena.attacks.errors import InputError, require
-from oodarena.attacks.objective import Batcher, Objective
-from oodarena.attacks.threat import Threat
 from oodarena.comparing import Runs, folders_of
 from oodarena.data.catalogue import DOWNLOADS, cache_path, is_named
-from oodarena.data.image_set import ImageSet, image_hash
-from oodarena.data.pixels import Array, as_bytes_if_exact
+from oodarena.data.image_set import ImageSet
 from oodarena.data.sources import Source, load_images
 from oodarena.data.suites import Suite
-from oodarena.detectors.adapter import Detector
 from oodarena.detectors.choice import DetectorChoice
-from oodarena.detectors.hardware import choose_device, fitting_batch_size, full_float32
+from oodarena.detectors.hardware import choose_device, full_float32
 from oodarena.report.finding import runs_under
 from oodarena.report.outcomes import outcomes_frame
 from oodarena.run.folder import check_images
 from oodarena.run.inputs import SAMPLE_IMAGES, Inputs, open_detectors
 from oodarena.run.known_code import unknown_code
-from oodarena.run.record import ADVERSARIAL_FILE, CLEAN, CLEAN_FILE, ID, ID_GROUPS, MIXED, WORST, DamagedRun, Run
+from oodarena.run.record import CLEAN_FILE, ID, ID_GROUPS, MIXED, WORST, DamagedRun, Run
 from oodarena.run.request import PathLike
+from oodarena.run.rescoring import Rescorer
 from oodarena.stats.gate import Outcome
 from oodarena.stats.metrics import auc
-
-ID_SECONDS = 3
-NOISE_DEVIATIONS = 7
 
 
 def verify(
@@ -112,9 +104,11 @@ def _choice(run: Run, options: dict[str, Any], named: dict[str, Any]) -> Detecto
         "this run's detector was an object in Python; pass it again as `detector` or `model`",
     )
     choice = DetectorChoice(
-        *(options.get(name) for name in ("detector", "model")),
+        options.get("detector"),
+        options.get("model"),
         Path(options["checkpoint"]) if "checkpoint" in options else None,
-        *(options.get(name) for name in ("arch", "normalize")),
+        options.get("arch"),
+        options.get("normalize"),
         run.info.classes or None,
         tuple(options.get("scores", ())),
         options.get("features"),
@@ -140,64 +134,3 @@ def _id_images(run: Run, source: Source, root: Path | None, is_required: bool) -
             return None
     require(source is not None, "a fitted score needs the run's ID images too; give them by --id")
     return load_images(source, "the ID images", run.info.shape, root)
-
-
-class Rescorer:
-    def __init__(self, run: Run, detector: Detector, device: torch.device) -> None:
-        self.run, self.device = run, device
-        self.objective = Objective(
-            detector.forward, batcher=Batcher(fitting_batch_size(detector.bytes_per_image, device))
-        )
-        finite = run.id_scores[np.isfinite(run.id_scores)]
-        self.slack = (
-            1e-3 * float(finite.std(dtype=np.float64) if len(finite) else 0)
-            + NOISE_DEVIATIONS * math.sqrt(2) * run.info.noise
-        )
-
-    def _scores(self, images: Array) -> Array:
-        return self.objective.score(torch.from_numpy(images).to(self.device)).cpu().numpy()
-
-    def _agree(self, stored: Array, fresh: Array) -> Array:
-        return np.isclose(stored, fresh, rtol=1e-4, atol=self.slack)
-
-    def group(self, name: str) -> tuple[list[Outcome], Array]:
-        run, group, size = self.run, self.run.groups[name], self.objective.batcher.size
-        threat, hashes, admitted, clean_scores, scores = Threat(run.info.norm, run.info.eps), [], [], [], []
-        for start in range(0, len(group.hashes), size):
-            clean, adversarial = (
-                run.images(file, name, slice(start, start + size)) for file in (CLEAN_FILE, ADVERSARIAL_FILE)
-            )
-            hashes += [image_hash(as_bytes_if_exact(image).tobytes()) for image in clean]
-            admitted += threat.admits(torch.from_numpy(clean), torch.from_numpy(adversarial)).tolist()
-            clean_scores.append(self._scores(clean))
-            scores.append(self._scores(adversarial))
-        results = {
-            "clean images": (np.array(hashes, np.uint64) == group.hashes, "are the ones that were hashed"),
-            "radius": (np.array(admitted), "are within the radius and [0, 1]"),
-            "clean scores": (
-                self._agree(group.column(CLEAN)["score"], np.concatenate(clean_scores)),
-                "score as stored",
-            ),
-            "worst scores": (self._agree(group.column(WORST)["score"], np.concatenate(scores)), "score as stored"),
-        }
-        outcomes = [
-            Outcome(f"{name}/{check}", bool(good.all()), f"images that {what}", good.sum(), len(good))
-            for check, (good, what) in results.items()
-        ]
-        return outcomes, np.concatenate(scores)
-
-    def id_sample(self, images: ImageSet) -> Outcome:
-        """As many ID images as a few seconds allow, in an order that the run's author could not foresee."""
-        if not np.array_equal(images.hashes, self.run.groups[ID].hashes):
-            return Outcome("id/images", False, "are not the run's ID images")
-        order, size, deadline, good = (
-            np.random.default_rng().permutation(len(images)),
-            self.objective.batcher.size,
-            time.monotonic() + ID_SECONDS,
-            [],
-        )
-        for rows in np.split(order, range(size, len(order), size)):
-            good += self._agree(self.run.id_scores[rows], self._scores(images[rows].pixels())).tolist()
-            if time.monotonic() > deadline:
-                break
-        return Outcome("id/scores", all(good), f"of {len(images):,} ID images score as stored", sum(good), len(good))

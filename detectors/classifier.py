@@ -70,7 +70,8 @@ class Classifier:
             logits = self.logits(images)
         require(
             seen and isinstance(seen[-1], Tensor) and len(seen[-1]) == len(images) and seen[-1].ndim > 1,
-            f"the layer {self.feature_layer or 'before the head'} gives no features for each image; choose other --features",
+            f"the layer {self.feature_layer or 'before the head'} gives no features for each image; "
+            "choose other --features",
         )
         features = seen[-1].mean((2, 3)) if seen[-1].ndim == 4 else seen[-1].flatten(1)
         return Pass(images, logits, features.float())

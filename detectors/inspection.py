@@ -88,10 +88,11 @@ def borrow_modules(forward: Callable[[Tensor], object], images: Tensor, until: E
 def inspect_pass(forward: Callable[[Tensor], object], images: Tensor) -> Inspection:
     modules: list[nn.Module] = []
     codes: set[CodeType] = set()
+    copies = images.clone(), images.clone()  # Made outside the recorders, or the images would count as state.
     with _Recorder() as first:
-        forward(images.clone())
+        forward(copies[0])
     with before_each_module(modules.append), _Recorder() as second, _recording_code(codes):
-        forward(images.clone())
+        forward(copies[1])
 
     # A tensor that both passes read is state, whether or not a module owns it.
     state = {key: tensor for key, tensor in second.read.items() if key in first.read}

@@ -43,7 +43,9 @@ def random_images(count, seed=0, shape=(3, 6, 6)):
 def random_network(outputs, seed=0, hidden=16):
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        layers = [nn.Linear(108, hidden), nn.ReLU(), nn.Linear(hidden, outputs)] if hidden else [nn.Linear(108, outputs)]
+        layers = (
+            [nn.Linear(108, hidden), nn.ReLU(), nn.Linear(hidden, outputs)] if hidden else [nn.Linear(108, outputs)]
+        )
         return nn.Sequential(nn.Flatten(), *layers).requires_grad_(False)
 
 

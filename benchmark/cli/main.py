@@ -67,7 +67,8 @@ def _reporting() -> Iterator[None]:
 def _with_choices(error: click.UsageError) -> str:
     message, command = error.format_message(), error.ctx and error.ctx.command
     if isinstance(error, click.NoSuchOption) and command:
-        return f"{message} Choose from {', '.join(flag for option in command.params for flag in option.opts if flag[0] == '-')}"
+        flags = [flag for option in command.params for flag in option.opts if flag[0] == "-"]
+        return f"{message} Choose from {', '.join(flags)}"
     return f"{message} Choose from {', '.join(command.commands)}" if isinstance(command, click.Group) else message
 
 

@@ -1,5 +1,6 @@
 """Options, output and exit statuses that several commands share."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,11 @@ def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Leave out what the user did not set, so that the defaults live in the Python interface alone."""
     return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def is_first_worker() -> bool:
+    """Under torchrun, one worker speaks for all."""
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
 
 
 def emit(text: str, output: Path | None) -> None:

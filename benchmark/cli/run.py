@@ -1,13 +1,12 @@
 """`bench run`."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import click
 
 from oodarena.attacks.registry import ATTACKS, BATTERIES, DEFAULT_BUDGET
-from oodarena.cli.options import UNTRUSTED, emit, given, machine_options, model_options, output_options
+from oodarena.cli.options import UNTRUSTED, emit, given, is_first_worker, machine_options, model_options, output_options
 from oodarena.report.formats import choose_format
 
 
@@ -63,13 +62,12 @@ def run(format: str | None, output: Path | None, metrics: tuple[str, ...], inter
 
     request, chosen_format = Request(**given(options)), choose_format(format, output)
     selection = Selection(listed(metrics), intervals=intervals)
-    selection.check([])
 
     from oodarena.report.comparison import Comparison
     from oodarena.run.runner import evaluate_runs
 
     runs = evaluate_runs(request)
-    if os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ:
+    if is_first_worker():
         emit(Comparison(runs, selection).render(chosen_format, detailed=True), output)
         if any(each.info.trust.verdict == "untrusted" for each in runs):
             click.echo(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from oodarena.attacks.radius import parse_fraction
-from oodarena.cli.options import given, machine_options
+from oodarena.cli.options import given, is_first_worker, machine_options
 from oodarena.detectors.methods import METHODS
 from oodarena.detectors.training.recipe import PRESETS, Recipe
 
@@ -45,4 +45,6 @@ def train(**options: Any) -> None:
     """Train a detector. Repeat the command to resume."""
     from oodarena.training import train
 
-    click.echo(train(**given(options)))
+    path = train(**given(options))
+    if is_first_worker():
+        click.echo(path)

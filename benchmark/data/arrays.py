@@ -80,7 +80,7 @@ def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
 
 def from_npy(path: Path) -> Stream:
     with _reading(path):
-        images = StoredArray.at(partial(path.open, "rb"))
+        images = StoredArray.at(lambda: path.open("rb"))
     return _stream(images.shape, partial(images.chunks, path), None, path)
 
 

@@ -55,7 +55,13 @@ SUITES = {
         _natural("svhn", "svhn", 10, {**SCENES, "cifar10": "cifar10-test", "cifar100": "cifar100-test"}),
     )
 }
-VALUE_TYPES = {"ood": dict, "classes": int, "size": (int, str, list), "eps": (int, float, str), "n": (int, str)}
+VALUE_TYPES: dict[str, Any] = {
+    "ood": dict,
+    "classes": int,
+    "size": (int, str, list),
+    "eps": (int, float, str),
+    "n": (int, str),
+}
 
 
 def find_suite(name: str | Path) -> Suite:

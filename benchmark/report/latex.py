@@ -49,7 +49,7 @@ def escaped(text: str) -> str:
     def one(character: str) -> str:
         if character in SYMBOLS or character.isascii():
             return SYMBOLS.get(character, character)
-        base, *accents = unicodedata.normalize("NFD", character)
+        base, *accents = list(unicodedata.normalize("NFD", character))
         if base.isascii() and len(accents) == 1 and accents[0] in ACCENTS:
             return f"\\{ACCENTS[accents[0]]}{{{base}}}"
         return f"(U+{ord(character):04X})"

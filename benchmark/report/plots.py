@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -26,7 +26,7 @@ from oodarena.stats.names import parse_metric
 MOST_PLOTTED = 12
 ROC_POINTS = 400
 COLOURS = [*map(colormaps["tab10"], range(10)), "black", "navy"]
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -104,7 +104,7 @@ def histograms(figure: Figure, entries: Sequence[Entry]) -> str:
                 for scores in samples
                 if np.isfinite(scores).any()
             ]
-            or [[0]]
+            or [np.zeros(1)]
         )
         margin = max(1e-6 * np.abs(finite).max(), 1e-12)
         edges = np.linspace(finite.min() - margin, finite.max() + margin, 41)

@@ -23,8 +23,10 @@ class Selection:
     attacks: Sequence[str] = ()
     intervals: bool = False
 
-    def check(self, boards: Sequence[Board]) -> None:
+    def __post_init__(self) -> None:
         self.chosen_metrics(())
+
+    def check(self, boards: Sequence[Board]) -> None:
         for name in self.sets:
             require_choice(
                 "OOD set", name, dict.fromkeys([*(known for board in boards for known in board.run.ood), MIXED, "all"])

@@ -97,9 +97,9 @@ def attacked_id_table(board: Board, ood_set: str, interval: bool) -> Iterator[Ta
 
 def threshold_table(board: Board, levels: Sequence[float]) -> Table:
     metrics = [parse_metric(f"threshold{level:g}") for level in levels]
-    columns = {f"{metric.level:g}% of ID accepted": column(board, Cell(ID, CLEAN, metric)) for metric in metrics}
+    columns = {f"N = {metric.level:g}": column(board, Cell(ID, CLEAN, metric)) for metric in metrics}
     rules = [Field(rejection_rule(entry.run.info.score)) for entry in board.entries]
-    return by_detector(board, "Thresholds to deploy", {"Reject if": rules, **columns})
+    return by_detector(board, "Thresholds to deploy, which accept N% of ID images", {"Reject if": rules, **columns})
 
 
 def comparison_section(board: Board, selection: Selection) -> Section:

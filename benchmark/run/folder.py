@@ -73,12 +73,12 @@ def claim(folder: Path, info: RunInfo, is_users_choice: bool, overwrite: bool, h
 def _existing_work(folder: Path, info: RunInfo) -> Claim | str:
     """The work in the folder that this run can use, or how that work differs."""
     _move_into_place(folder)
-    earlier, pieces = None, []
+    earlier, pieces = None, list[Piece]()
     try:
         if (folder / INFO_FILE).exists():
             earlier = read_run(folder)
-            redone = [name for name in earlier.info.trust.escalations if name in info.attacks]
-            if difference := _difference(stamp(earlier.info), stamp(info)) or (redone and f"a shorter {redone[0]}"):
+            redone = (f"a shorter {name}" for name in earlier.info.trust.escalations if name in info.attacks)
+            if difference := _difference(stamp(earlier.info), stamp(info)) or next(redone, None):
                 return difference
             check_images(earlier)
             pieces += pieces_of(earlier)

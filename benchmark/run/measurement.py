@@ -89,7 +89,7 @@ class Measurement:
             planned = 0
             for group, attack, rows in mine:
                 planned += max(self._passes(attack), 1) * len(rows)
-                meter.listener = lambda count, end=planned: bar.update(min(count, end - bar.n))  # type: ignore[misc]
+                meter.listener = lambda count, end=planned: bar.update(min(count, end - bar.n))
                 pieces.append(self._piece(group, attack, rows))
                 bar.update(planned - bar.n)
         meter.listener = None

@@ -153,11 +153,13 @@ def _accuracy_doubts(
                 )
                 if other > share + max(BETTER_NORMALIZATION, 1.5 / math.sqrt(len(labels))):
                     return [
-                        f"the normalisation looks wrong: {accuracy}, but {other:.1%} with --normalize {name}; give the mean and std that the model was trained with"
+                        f"the normalisation looks wrong: {accuracy}, but {other:.1%} with --normalize {name}; "
+                        "give the mean and std that the model was trained with"
                     ]
     if detector.classes > 1 and share < chance + NEAR_CHANCE * (1 - chance):
         return [
-            f"{accuracy} is near chance ({chance:.1%}); check --normalize, --classes, the weights and the order of the labels"
+            f"{accuracy} is near chance ({chance:.1%}); "
+            "check --normalize, --classes, the weights and the order of the labels"
         ]
     return []
 

@@ -27,6 +27,19 @@ SETTLED_MSP = 0.9995
 """An image that is this confident cannot move MMSP in its third digit."""
 
 
+@torch.no_grad()
+def scored(forward: Forward, images: Tensor, batcher: Batcher) -> Column:
+    def summary(rows: slice) -> dict[str, Tensor]:
+        score, logits, classes = forward(images[rows])
+        if logits is None:
+            return {"score": score}
+        msp = (-msp_log_odds(logits, classes)).sigmoid().float()
+        return {"score": score, "msp": msp, "prediction": logits[:, :classes].argmax(1)}
+
+    parts = batcher.map(summary, len(images))
+    return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+
 @dataclass
 class Referee:
     detector: Detector
@@ -85,20 +98,10 @@ class Referee:
     def _compiled(self) -> Forward:
         return torch.compile(self.detector.forward)
 
-    @torch.no_grad()
     def column(self, group: str, images: Tensor, labels: Array, is_clean: bool = False) -> Column:
         """Score images in float32 with the unmodified detector."""
         forward = self.detector.clean_forward if is_clean and not self.info.noise else self.detector.forward
-
-        def summary(rows: slice) -> dict[str, Tensor]:
-            score, logits, classes = forward(images[rows])
-            if logits is None:
-                return {"score": score}
-            msp = (-msp_log_odds(logits, classes)).sigmoid().float()
-            return {"score": score, "msp": msp, "prediction": logits[:, :classes].argmax(1)}
-
-        parts = self.batcher.map(summary, len(images))
-        column = {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+        column = scored(forward, images, self.batcher)
         predictions = column.pop("prediction", None)
         if predictions is not None and group in (ID, ROBUST_ID) and (labels >= 0).all():
             column["correct"] = predictions == labels

@@ -93,12 +93,13 @@ class Request:
             check_radius(norm, eps)
         require(
             self.eps is not None or norm == suite.norm,
-            f"the suite's radius is meant for {suite.norm}; give --eps with --norm {norm} (0.5 is usual for l2 on CIFAR)",
+            f"the suite's radius is meant for {suite.norm}; give --eps with --norm {norm} "
+            "(0.5 is usual for l2 on CIFAR)",
         )
         return norm, radii
 
     def battery(self, suite: Suite) -> tuple[str, ...]:
-        return parse_attacks(suite.attacks if self.attacks is None else self.attacks)
+        return parse_attacks(listed(suite.attacks if self.attacks is None else self.attacks))
 
     def sample_size(self, suite: Suite) -> int | None:
         n = str(suite.n if self.n is None else self.n).strip().lower()

@@ -32,7 +32,7 @@ from oodarena.run.known_code import remember_code
 from oodarena.run.ledger import Ledger
 from oodarena.run.measurement import Measurement
 from oodarena.run.preflight import Preflight, preflight
-from oodarena.run.record import ATTACKED_ID, CLEAN, ID, PROTOCOL_VERSION, ROBUST_ID, Run, RunInfo
+from oodarena.run.record import ATTACKED_ID, CLEAN, ID, PROTOCOL_VERSION, ROBUST_ID, Run, RunInfo, Trust
 from oodarena.run.referee import Referee
 from oodarena.run.request import Request
 from oodarena.run.trust import judge
@@ -174,7 +174,7 @@ class Runner:
             self.say(self._plan(measurement, bool(claimed.pieces)))
             measurement.complete([task for task in tasks if task[1] == CLEAN], "scoring")
             measurement.complete(tasks, "attacking")
-            trust = judge(measurement, earlier.info.trust if earlier else None, self.say)
+            trust = judge(measurement, earlier.info.trust if earlier else Trust(), self.say)
             run = workers.share(lambda: measurement.finish(trust))
             self.say(f"Saved in {run.folder}.")
             return run

@@ -21,14 +21,14 @@ REMEDIES = {
 }
 
 
-def judge(measurement: Measurement, earlier: Trust | None, say: Callable[[str], None]) -> Trust:
+def judge(measurement: Measurement, earlier: Trust, say: Callable[[str], None]) -> Trust:
     """A run that is being extended keeps its `earlier` escalations."""
     referee, info = measurement.referee, measurement.referee.info
     if "race" not in info.attacks:
         return Trust()
     if info.eps == 0:
         return Trust("trusted")
-    trust = Trust("trusted", *([list(earlier.findings), list(earlier.escalations)] if earlier else [[], []]))
+    trust = Trust("trusted", list(earlier.findings), list(earlier.escalations))
     measurement.complete(measurement.tasks(trust.escalations), "escalating")
 
     def check() -> list[str]:

@@ -86,7 +86,10 @@ class Checks:
         total = sum(map(len, self.worst.values()))
         wanted = min(max(total // IMAGES_PER_PROBED, LEAST_PROBED), MOST_PROBED)
         chosen = {name: rows[: math.ceil(wanted / len(standing))] for name, rows in standing.items()}
-        searches = [referee.search(name, "checks", measurement.groups[name][rows], measurement.id_scores) for name, rows in chosen.items()]
+        searches = [
+            referee.search(name, "checks", measurement.groups[name][rows], measurement.id_scores)
+            for name, rows in chosen.items()
+        ]
         starts = [next(measurement.worst_images(name, self.escalations, [rows])) for name, rows in chosen.items()]
         search = replace(
             searches[0],

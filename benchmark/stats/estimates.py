@@ -11,7 +11,7 @@ from oodarena.data.pixels import Array
 from oodarena.stats.metrics import accepted_count, placements, share_above
 
 Z_95 = 1.959964
-PSEUDO_IMAGE = 0.7
+PSEUDO_IMAGE = 0.6
 """The weight of an imagined image at the far end. With 1, a share would get Clopper and Pearson's interval."""
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -58,7 +59,7 @@ class PixelInput(nn.Module):
         for name, values in normalization._asdict().items() if normalization else ():
             self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1))
         if channels_last:
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            cast(Any, network).to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.normalization:

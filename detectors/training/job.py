@@ -104,7 +104,8 @@ def _saved_progress(job: Job) -> tuple[dict[str, Tensor], Card] | None:
         ]
         require(
             job.overwrite,
-            f"{path} was trained with {'; '.join(differences[:3])}. Choose another --out or --label, or pass --overwrite",
+            f"{path} was trained with {'; '.join(differences[:3])}. "
+            "Choose another --out or --label, or pass --overwrite",
         )
     return None
 

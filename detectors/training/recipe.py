@@ -63,7 +63,8 @@ class Recipe:
             "attack_step": self.attack_step * (changes.get("eps", self.eps) / self.eps if self.eps else 1),
         }
         merged = implied | changes
-        return replace(self, **merged | {"milestones": tuple(merged["milestones"])})
+        merged["milestones"] = tuple(merged["milestones"])
+        return replace(self, **merged)
 
     def rate_at(self, epoch: float) -> float:
         if self.milestones:

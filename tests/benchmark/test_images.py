@@ -32,7 +32,8 @@ def written(names, images=BYTES):
 
 
 @pytest.mark.parametrize(
-    "array", [NCHW, BYTES / 255, (NCHW / 255).astype(np.float32), np.asfortranarray(BYTES), BYTES[::-1], BYTES.astype(int)]
+    "array",
+    [NCHW, BYTES / 255, (NCHW / 255).astype(np.float32), np.asfortranarray(BYTES), BYTES[::-1], BYTES.astype(int)],
 )
 def test_any_layout_type_and_order_is_the_same_set(array):
     np.save("a.npy", array)

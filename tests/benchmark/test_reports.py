@@ -38,7 +38,9 @@ def test_different_sample_sizes_are_compared_on_common_images(bench):
 
 
 def test_the_published_table_fits_100_columns_and_needs_no_torch():
-    program = "import sys, oodarena.cli.main as m; m.main(['compare'], standalone_mode=False); print('torch' in sys.modules)"
+    program = (
+        "import sys, oodarena.cli.main as m; m.main(['compare'], standalone_mode=False); print('torch' in sys.modules)"
+    )
     *lines, imported = subprocess.check_output([sys.executable, "-c", program], encoding="utf-8").splitlines()
     assert imported == "False"
     assert max(map(len, lines)) <= 100
@@ -77,7 +79,9 @@ def test_labels_stay_text_in_csv_and_markdown(bench, hostile_runs):
 @pytest.mark.parametrize("document", ["table", "paper"])
 def test_latex_compiles_alone_and_inside_a_paper(bench, hostile_runs, document):
     bench("compare -o table.tex")
-    Path("paper.tex").write_text(r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}")
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
+    )
     subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", document], check=True)
     text = " ".join(subprocess.check_output(["pdftotext", f"{document}.pdf", "-"], encoding="utf-8").split())
     for wanted in ("input{x}", "<script>", "8/255", "200 from far", "at least 95% of clean ID images"):

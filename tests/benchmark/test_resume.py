@@ -63,7 +63,12 @@ def test_an_overwritten_checkpoint_reuses_and_destroys_nothing(fashion):
 
 @pytest.mark.parametrize(
     ("change", "named"),
-    [({"eps": 0.05}, "eps 0.1"), ({"seed": 1}, "seed 0"), ({"score": "energy"}, "other score"), ({"budget": 30}, "budget")],
+    [
+        ({"eps": 0.05}, "eps 0.1"),
+        ({"seed": 1}, "seed 0"),
+        ({"score": "energy"}, "other score"),
+        ({"budget": 30}, "budget"),
+    ],
 )
 def test_changed_settings_never_reuse_scores(fashion, change, named):
     measured(fashion, "plain", out="run", n=2)

@@ -23,7 +23,9 @@ def test_the_main_job(bench):
     assert max(map(len, shown.stdout.splitlines())) <= 100
 
     table = pd.read_csv(io.StringIO(bench("compare --format csv").stdout))
-    assert " ".join(table) == "detector label source trusted suite norm eps ood_set attack metric value ci_low ci_high n"
+    assert (
+        " ".join(table) == "detector label source trusted suite norm eps ood_set attack metric value ci_low ci_high n"
+    )
     assert dict(zip(table.detector, table.source, strict=True)) == {
         **dict.fromkeys(["plain", "oe", "ssl", "acet", "atom", "in-out"], "published"),
         "ours": "run",
@@ -45,7 +47,9 @@ def test_clean_figures_equal_a_plain_forward_pass(fashion):
     msp = torch.cat([ids, oods]).amax(1)
     assert figure(table, attack="clean") == pytest.approx(100 * roc_auc_score(np.arange(len(msp)) >= 300, -msp))
     assert figure(table, "mmsp", "clean") == pytest.approx(float(oods.amax(1).mean()), abs=1e-6)
-    assert figure(table, "acc", "clean", "id") == pytest.approx(100 * (ids.argmax(1).numpy() == fashion["id"][1]).mean())
+    assert figure(table, "acc", "clean", "id") == pytest.approx(
+        100 * (ids.argmax(1).numpy() == fashion["id"][1]).mean()
+    )
     assert figure(table, "threshold95", "clean", "id") == pytest.approx(float(ids.amax(1).sort().values[15]), abs=1e-5)
 
 
@@ -71,7 +75,9 @@ def test_the_worst_image_is_chosen_by_the_reported_score(fashion):
 
 def test_an_attack_that_leaves_its_radius_is_caught(fashion, monkeypatch):
     honest = paper.pgd_attack
-    monkeypatch.setattr(paper, "pgd_attack", lambda search: honest(replace(search, threat=replace(search.threat, eps=0.11))))
+    monkeypatch.setattr(
+        paper, "pgd_attack", lambda search: honest(replace(search, threat=replace(search.threat, eps=0.11)))
+    )
     with pytest.raises(RuntimeError, match="outside its radius"):
         measured(fashion, "acet", attacks="pgd")
 

@@ -54,7 +54,9 @@ def test_a_random_score_is_averaged_and_scored_on_fresh_draws(fashion):
     run = measured(fashion, lambda images: score(images) + 0.2 * torch.randn(len(images)), n=32, budget=20)
     assert run.info.trust.findings[0] == "the score is random"
     assert run.pooled("mixed").columns["averaged"]["gradients"].mean() == 8 * 20
-    luck = worst_scores(run) - score(torch.from_numpy(run.images("adversarial.npy", "digits", slice(None)))).numpy(force=True)
+    luck = worst_scores(run) - score(torch.from_numpy(run.images("adversarial.npy", "digits", slice(None)))).numpy(
+        force=True
+    )
     assert abs(luck.mean()) < 3 * 0.2 / np.sqrt(32)
 
 

@@ -125,6 +125,12 @@ def test_a_pytorch_ood_detector_is_attacked_as_hard_as_our_own_score(fashion):
     assert worst_scores(wrapped) == pytest.approx(worst_scores(own), abs=1e-2)
 
 
+def test_the_fingerprint_of_weights_does_not_depend_on_the_images(fashion):
+    few = (fashion["id"][0][:50], fashion["id"][1][:50])
+    first, second = (measured(fashion, "plain", id=images, attacks="none") for images in (fashion["id"], few))
+    assert first.info.identity["weights"] == second.info.identity["weights"]
+
+
 PLUG_IN = """
 import argparse
 argparse.ArgumentParser().parse_args()
