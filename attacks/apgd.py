@@ -29,7 +29,7 @@ def apgd(objective: Objective, threat: Threat, images: Tensor, targets: Tensor, 
     worst = Worst.before_search(start)
     worst.consider(point, score)
 
-    step_size = torch.full_like(best_loss, 2 * threat.eps)
+    step_size = torch.full_like(best_loss, 2 * threat.eps, dtype=images.dtype)
     last_loss = torch.zeros_like(best_loss)  # AutoAttack compares the first step with zero, not with the start.
     rises = torch.zeros_like(best_loss)
     halved = torch.ones_like(best_loss, dtype=torch.bool)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from oodarena.attacks.errors import require, require_choice
 
 MOST_TARGETS = 9
-DEFAULT_BUDGET = 88
+DEFAULT_BUDGET = 90
 LEAST_BUDGET, MOST_BUDGET = 10, 100_000
 LONG_RACE_FACTOR = 4
 DRAWS = 8

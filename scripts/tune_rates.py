@@ -1,6 +1,7 @@
-"""Give every method the same tuning for `cifar10-lite`: two learning rates, an eighth of the schedule.
+"""Give every method the same tuning for `cifar10-lite`: two learning rates, a quarter of the schedule.
 
-Only training images are used. The rate with the higher sum of accuracy and worst-case AUC on the held-out ones wins.
+Only training images are used. Among the rates that reach 75% accuracy on the held-out ones, the highest worst-case
+AUC wins. If none does, the highest accuracy wins.
 """
 
 import sys
@@ -8,11 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from oodarena import evaluate, train
 from oodarena.data.sources import load_images
 from oodarena.detectors.methods import METHODS
-from oodarena.training import train
 
 RATES = (0.01, 0.04)
+LEAST_ACCURACY = 75
 HELD_OUT_ID, HELD_OUT_OUTLIERS = 5000, 256
 
 
@@ -20,7 +22,7 @@ def main(work: Path) -> None:
     images, outliers = load_images("cifar10-train", "ID"), load_images("tinyimagenet-train", "outliers")
     kept, held_out = images[HELD_OUT_ID:], images[:HELD_OUT_ID]
     data = {"id_train": (kept.levels(), kept.labels), "outliers": outliers[HELD_OUT_OUTLIERS:].levels()}
-    schedule = {"epochs": 0.5, "id_only_epochs": 16, "precision": "reduced"}
+    schedule = {"epochs": 0.5, "id_only_epochs": 16}
     weights = {
         (method, rate): train(
             method, "cifar10-lite", out=work, label=f"{method}-{rate}", learning_rate=rate, **schedule, **data
@@ -28,8 +30,6 @@ def main(work: Path) -> None:
         for method in METHODS
         for rate in RATES
     }
-    from oodarena import evaluate
-
     rows = []
     for (method, rate), path in weights.items():
         run = evaluate(
@@ -40,10 +40,12 @@ def main(work: Path) -> None:
             overwrite=True,
             force=True,
         )
-        rows.append({"detector": method, "rate": rate, "acc": run.value("acc", "clean"), "worst_auc": run.value("auc")})
+        value = run.set_index(["ood_set", "attack", "metric"])["value"]
+        accuracy, worst_auc = value["id", "clean", "acc"], value["mixed", "worst", "auc"]
+        rows.append({"detector": method, "rate": rate, "acc": accuracy, "worst_auc": worst_auc})
     table = pd.DataFrame(rows)
-    total = table["acc"] + table["worst_auc"]
-    table["chosen"] = total == total.groupby(table["detector"]).transform("max")
+    merit = (100 + table["worst_auc"]).where(table["acc"] >= LEAST_ACCURACY, table["acc"])
+    table["chosen"] = merit == merit.groupby(table["detector"]).transform("max")
     table.round(2).to_csv(sys.stdout, index=False)
 
 

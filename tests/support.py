@@ -92,7 +92,7 @@ def invented_run(id_scores, sets, label="invented", correct=None, folder=None, *
         groups["id"].columns["clean"]["correct"] = correct
     attacks = [attack for attack in next(iter(sets.values())) if attack != "clean"]
     described = {name: {"n": len(group.hashes), "fingerprint": name} for name, group in groups.items()}
-    about = {"score": "msp", "suite": "custom", "norm": "linf", "eps": 8 / 255, "attacks": attacks, "budget": 88}
+    about = {"score": "msp", "suite": "custom", "norm": "linf", "eps": 8 / 255, "attacks": attacks, "budget": 90}
     about |= {"seed": 0, "shape": [1, 1, 1], "classes": 10, "sets": described, "identity": {"weights": label}}
     info = RunInfo(**{"detector": label, "label": label, "probe": [], "trust": Trust("trusted"), **about, **changes})
     if folder is None:

@@ -27,6 +27,12 @@ SETTLED_MSP = 0.9995
 """An image that is this confident cannot move MMSP in its third digit."""
 
 
+def landmarks(sorted_id_scores: Array, score: str) -> tuple[float, float]:
+    """The score below which no figure can change, and the interquartile range of the ID scores."""
+    lowest, low, high = (float(sorted_id_scores[quarter * len(sorted_id_scores) // 4]) for quarter in (0, 1, 3))
+    return min(lowest, math.log(1 / SETTLED_MSP - 1)) if score == "msp" else lowest, high - low
+
+
 @torch.no_grad()
 def scored(forward: Forward, images: Tensor, batcher: Batcher) -> Column:
     def summary(rows: slice) -> dict[str, Tensor]:
@@ -75,8 +81,7 @@ class Referee:
             seen = torch.autocast(self.device.type, torch.bfloat16)(seen) if reduced else seen
             return seen if self.checked.differentiable else WithoutGradient(seen)
 
-        lowest, low, high = (float(sorted_id_scores[quarter * len(sorted_id_scores) // 4]) for quarter in (0, 1, 3))
-        enough = min(lowest, -math.log(SETTLED_MSP / (1 - SETTLED_MSP))) if info.score == "msp" else lowest
+        enough, spread = landmarks(sorted_id_scores, info.score)
         return Search(
             Objective(
                 adapted(self._compiled if compiled else detector.forward), batcher=self.batcher, meter=self.meter
@@ -87,7 +92,7 @@ class Referee:
             common_seed=derived_seed(info.seed, attack),
             budget=info.budget,
             enough=-math.inf if group == ATTACKED_ID or info.noise else enough,
-            spread=high - low,
+            spread=spread,
             score_is_probability=info.score in PROBABILITY_SCORES,
             guide=adapted(detector.guide) if detector.head and not detector.classes else None,
             surrogate=adapted(detector.surrogate),

@@ -97,12 +97,12 @@ def test_huge_logits_do_not_saturate_into_ties(model, score):
 @pytest.mark.parametrize("score", SCORES)
 def test_each_score_points_the_right_way_and_can_be_attacked(fashion, score):
     """Random pixels are far from clothes in any sense, and the network has learnt to doubt outliers."""
-    noise = random_images(8, shape=(1, 28, 28))
+    options = {"id_train": fashion["train"], "ood": random_images(2, shape=(1, 28, 28)), "attacks": "race,pgd,apgd"}
     name = "atom" if score == "reject" else "oe"
-    run = measured(fashion, checkpoint=shipped(name), score=score, id_train=fashion["train"], ood=noise, attacks="pgd")
-    clean = run.pooled("mixed").columns["clean"]["score"]
+    run = measured(fashion, checkpoint=shipped(name), score=score, **options)
+    clean, *attacked = (column["score"] for column in run.pooled("mixed").columns.values())
     assert auc(run.id_scores, clean) > 50
-    assert (worst_scores(run) < clean).all()
+    assert (np.array(attacked[:3]) < clean).all()
 
 
 def test_no_score_is_fitted_on_test_images(fashion):

@@ -1,0 +1,72 @@
+"""race against the whole battery on each detector, and the plot of AUC against budget in docs/."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from other_authors import options_for
+from timing import show
+
+from oodarena import evaluate, results
+from oodarena.attacks.registry import DEFAULT_BUDGET, PAPER
+from oodarena.report.finding import published_runs
+from oodarena.run.record import MIXED, Run, read_run, worst_of
+from oodarena.stats.metrics import auc
+from oodarena.stats.protocol import on_common_images
+
+SET_ASIDE = {"fashion/ssl", "fashion/in-out", "fashion/ours", "cifar10-lite/oe", "cifar10-lite/atom", "resnet-20/plain"}
+BUDGETS = (10, 20, 35, 57, DEFAULT_BUDGET, 200)
+PLOTTED = (("fashion", "ssl"), ("cifar10-lite", "atom"))
+Row = dict[str, Any]
+
+
+def measured(*detector: str, **options: Any) -> Run:
+    return read_run(Path(evaluate(*detector, **options).attrs["runs"][0]))
+
+
+def cost_and_auc(run: Run, *attacks: str) -> tuple[float, float]:
+    worst = worst_of([run.pooled(MIXED).columns[attack] for attack in attacks])
+    return float(worst["gradients"].mean()), auc(run.id_scores, worst["score"])
+
+
+def strength(name: str, run: Run) -> Row:
+    (_, battery), (cost, race) = cost_and_auc(run, *PAPER), cost_and_auc(run, "race")
+    figures = {"Battery": battery, "race": race, "Difference": race - battery, "Gradients": round(cost)}
+    return {"Detector": name, "Set aside": "yes" * (name in SET_ASIDE), **figures}
+
+
+def masked_gradients() -> Iterator[Row]:
+    run = measured(**options_for("acet") | {"ood": ["cifar10-test", "smooth-noise"]}, n=64, attacks="race,pgd")
+    for name, group in run.ood.items():
+        yield {"OOD set": name, **{key: auc(run.id_scores, column["score"]) for key, column in group.columns.items()}}
+
+
+def plot_budgets() -> Iterator[Row]:
+    figure = Figure((9, 3.6), layout="constrained")
+    for axes, (suite, detector) in zip(figure.subplots(1, 2), PLOTTED, strict=True):
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"suite": suite, "attacks": "fast", "n": 64}
+            races = [measured(detector, budget=budget, out=f"{folder}/{budget}", **options) for budget in BUDGETS]
+        published = on_common_images([read_run(results.RUNS / suite / detector), *races])[0]
+        costs, areas = zip(*(cost_and_auc(run, "race") for run in races), strict=True)
+        axes.plot(costs, areas, "o-", label="race")
+        for attack, marker in zip(PAPER, "v^sDPX", strict=True):
+            axes.plot(*cost_and_auc(published, attack), marker, label=attack)
+        cost, battery = cost_and_auc(published, *PAPER)
+        axes.plot(cost, battery, "k*", markersize=10, label="all six")
+        axes.axhline(battery, color="grey", linestyle=":", linewidth=0.8)
+        axes.set(title=f"{detector} on {suite}", xscale="log", xlabel="gradients for each image", ylabel="AUC, %")
+        yield {"Detector": f"{suite}/{detector}", **dict(zip(BUDGETS, areas, strict=True)), "Battery": battery}
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.savefig(results.ROOT.with_name("docs") / "budget.png", dpi=110)
+
+
+if __name__ == "__main__":
+    runs = {f"{run.info.suite}/{run.info.label}": run for run in published_runs()}
+    for model in ("acet", "plain"):
+        runs[f"resnet-20/{model}"] = measured(**options_for(model), n=8, attacks="standard", out=f"runs/{model}")
+    show("Worst-case AUC on the mixture", map(strength, runs, runs.values()))
+    show("AUC of the published ACET, 64 images a set", masked_gradients())
+    show("race's AUC by budget, 64 images a set", plot_budgets())
