@@ -4,16 +4,18 @@ from typing import Any
 
 from oodarena import evaluate, render, train
 
+EPOCHS = 4
+"""Half the shipped schedule."""
 VARIANTS: dict[str, dict[str, Any]] = {
     "ours": {},
-    "no-attacked-id": {"warm_up": 8},
+    "no-attacked-id": {"warm_up": EPOCHS},
     "one-reject-class": {"reject_classes": 1},
 }
 
 
 def main() -> None:
     weights = [
-        train("ours", seed=seed, label=f"{name}-seed{seed}", out="checkpoints/ablation", **settings)
+        train("ours", epochs=EPOCHS, seed=seed, label=f"{name}-seed{seed}", out="checkpoints/ablation", **settings)
         for seed in range(3)
         for name, settings in VARIANTS.items()
     ]
