@@ -9,7 +9,7 @@ from torch import Tensor
 
 from oodarena.attacks.objective import Objective, Worst
 from oodarena.attacks.soft_backward import SoftBackward
-from oodarena.attacks.threat import PIXELS, Threat, per_image, unit_peak
+from oodarena.attacks.threat import PIXELS, Threat, per_image
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,16 @@ class Arms:
         width = len(points) // len(images)
         owners = torch.arange(len(images), device=images.device).repeat_interleave(width)
         lowest = torch.full_like(pace, torch.inf)
-        return cls(width, owners, images[owners], points, torch.zeros_like(points), targets, pace, lowest)
+        return cls(
+            width,
+            owners,
+            images.index_select(0, owners),
+            points.clone(),
+            torch.zeros_like(points),
+            targets,
+            pace,
+            lowest,
+        )
 
     @property
     def images(self) -> Tensor:
@@ -63,26 +72,33 @@ class Arms:
 
     def where(self, wanted: Tensor) -> "Arms":
         """Keep the images for which `wanted`, which covers the whole batch, is true."""
-        return self._rows(wanted[self.owners].nonzero()[:, 0], self.width)
+        rows = wanted[self.owners].nonzero()[:, 0]
+        return self if len(rows) == len(self.owners) else self._rows(rows, self.width)
 
     def _rows(self, rows: Tensor, width: int) -> "Arms":
-        return Arms(width, *(tensor[rows] for tensor in vars(self).values() if isinstance(tensor, Tensor)))
+        tensors = (value for value in vars(self).values() if isinstance(value, Tensor))
+        return Arms(width, *(tensor.index_select(0, rows) for tensor in tensors))
 
     def advance(self, objective: Objective, threat: Threat, plan: Round) -> Worst:
         """Take the round's steps, and return each image's worst point among them."""
-        project, worst = threat.projection(self.centres), Worst.before_search(self.points)
+        # Taking each batch through all of its steps keeps its state in the processor's cache.
+        parts = objective.batcher.map(partial(self._advance, objective, threat, plan), len(self.points))
+        worst = Worst.of_parts(parts)
+        self.lowest = torch.minimum(self.lowest, worst.score)
+        return worst.over_arms(self.width)
+
+    def _advance(self, objective: Objective, threat: Threat, plan: Round, rows: slice) -> Worst:
+        points, momentum, pace = self.points[rows], self.momentum[rows], per_image(self.pace[rows])
+        project, worst = threat.projection(self.centres[rows]), Worst.before_search(points)
         for step in range(plan.steps):
             done = (1 - math.cos(math.pi * step / max(plan.steps - 1, 1))) / 2
             size, softness = (first + done * (last - first) for first, last in (plan.step_size, plan.softness))
             softened = replace(objective, backward_rule=partial(SoftBackward, softness))
-            _, score, gradient = softened.slope(self.points, self.targets)
-            worst.consider(self.points, score)
-            gradient = unit_peak(gradient)
-            self.momentum = gradient.div_(gradient.abs().mean(PIXELS, keepdim=True).clamp_min_(1e-30)).add_(
-                self.momentum, alpha=plan.decay
-            )
-            heading = threat.direction_in_box(self.momentum, self.points)
-            self.points = project(self.points.addcmul(heading, per_image(self.pace), value=size * threat.eps))
-        worst.consider(self.points, objective.score(self.points))
-        self.lowest = torch.minimum(self.lowest, worst.score)
-        return worst.over_arms(self.width)
+            _, score, gradient = softened.slope(points, self.targets[rows])
+            worst.consider(points, score)
+            typical = gradient.abs().mean(PIXELS, keepdim=True).clamp_min_(torch.finfo(gradient.dtype).tiny)
+            momentum = gradient.div_(typical).add_(momentum, alpha=plan.decay)
+            points = project(points.addcmul(threat.direction_in_box(momentum, points), pace, value=size * threat.eps))
+        worst.consider(points, objective.score(points))
+        self.points[rows], self.momentum[rows] = points, momentum
+        return worst

@@ -131,6 +131,10 @@ class Worst:
     def before_search(cls, images: Tensor) -> "Worst":
         return cls(images, torch.full((len(images),), torch.inf, device=images.device))
 
+    @classmethod
+    def of_parts(cls, parts: "list[Worst]") -> "Worst":
+        return cls(torch.cat([part.images for part in parts]), torch.cat([part.score for part in parts]))
+
     def consider(self, images: Tensor, score: Tensor) -> None:
         lower = score < self.score
         self.images = torch.where(per_image(lower), images, self.images)

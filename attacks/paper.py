@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from oodarena.attacks.apgd import apgd
@@ -66,4 +65,4 @@ def _by_apgd(search: Search, loss: Loss, targets: Tensor) -> Worst:
     parts = objective.batcher.map(
         lambda rows: apgd(objective, threat, images[rows], aims[rows], starts[rows], APGD_STEPS), len(images)
     )
-    return Worst(torch.cat([part.images for part in parts]), torch.cat([part.score for part in parts])).over_arms(arms)
+    return Worst.of_parts(parts).over_arms(arms)
