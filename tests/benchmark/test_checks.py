@@ -48,7 +48,7 @@ def checkout(monkeypatch, tmp_path):
         shutil.copy(ROOT / name, "copy")
     for name, folder in {"ROOT": "", "RUNS": "runs", "WEIGHTS": "weights"}.items():
         monkeypatch.setattr(results, name, tmp_path / "copy/results" / folder)
-    return "check --suite fashion --detector acet -n 8"
+    return "check --suite fashion --detector oe -n 8"
 
 
 def test_the_published_numbers_hold(bench, checkout):
@@ -56,23 +56,23 @@ def test_the_published_numbers_hold(bench, checkout):
 
 
 def test_changed_weights_fail(bench, checkout):
-    tensors, card = load_weights(path := results.WEIGHTS / "fashion/acet.safetensors")
-    save_weights(path, tensors | {"fc.weight": tensors["fc.weight"] * 1.3}, card)
-    assert {"fashion/acet/weights", "fashion/acet/mixed/worst/mmsp"} <= failed_cells(bench(checkout, status=1))
+    tensors, card = load_weights(path := results.WEIGHTS / "fashion/oe.safetensors")
+    save_weights(path, tensors | {"fc.weight": tensors["fc.weight"] * 0.5}, card)
+    assert {"fashion/oe/weights", "fashion/oe/mixed/worst/mmsp"} <= failed_cells(bench(checkout, status=1))
 
 
 def test_an_attack_cut_to_a_tenth_of_its_steps_fails(bench, checkout, monkeypatch):
     monkeypatch.setattr(paper, "PGD_STEPS", 2)
     monkeypatch.setattr(paper, "APGD_STEPS", 10)
-    expected = {"fashion/acet/mixed/pgd/auc", "fashion/acet/mixed/apgd/gradients"}
+    expected = {"fashion/oe/mixed/pgd/auc", "fashion/oe/mixed/apgd/gradients"}
     assert expected <= failed_cells(bench(checkout, status=1))
 
 
 def test_a_missing_run_or_an_edited_readme_fails(bench, checkout):
     readme = Path("copy/README.md")
     readme.write_text(readme.read_text("utf-8").replace("trusted |", "perfect |", 1), "utf-8")
-    shutil.rmtree(results.RUNS / "fashion/acet")
-    assert {"fashion/acet", "README/fashion/plain/Trust"} <= failed_cells(bench(checkout, status=1))
+    shutil.rmtree(results.RUNS / "fashion/oe")
+    assert {"fashion/oe", "README/fashion/plain/Trust"} <= failed_cells(bench(checkout, status=1))
 
 
 @pytest.fixture
