@@ -14,7 +14,7 @@ from oodarena.detectors.classifier import TrainingFeatures
 from oodarena.detectors.loading import Setting, load_detectors
 from oodarena.detectors.scores import SCORES
 from oodarena.stats.metrics import auc
-from tests.support import measured, network, pixels, random_images, random_network, shipped, worst_scores
+from tests.support import measured, network, pixels, random_images, random_network, shipped
 
 TRAIN, LABELS, TEST = random_images(400, 1), torch.arange(400) % 4, random_images(30, 2)
 
