@@ -51,6 +51,7 @@ def survives(line: str, result: Callable[[Path], object], longest_life: float) -
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would hand down an ignored one.
     with tempfile.TemporaryDirectory() as work, chdir(work):
         outcomes = [
             survives("run --detector ours --attacks race,pgd,cw -n 64 --batch-size 16", run_result, 1),

@@ -116,11 +116,17 @@ def test_two_commands_on_one_folder(refused, files):
         assert "another command is writing" in refused(f"run --detector acet {files} --out run")
 
 
+def heed_ctrl_c():
+    """A shell's background job, as CI may be, hands down an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_signals_lose_nothing(bench, files):
     line = f"run --detector acet {files} -n 96 --batch-size 8 --attacks race,pgd --format csv --out"
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
         before = set(Path().glob("run/unfinished/piece-*"))
-        process = subprocess.Popen([*BENCH, *line.split(), "run"], stderr=subprocess.PIPE, text=True)
+        command = [*BENCH, *line.split(), "run"]
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c)
         while len(set(Path().glob("run/unfinished/piece-*")) - before) < 4 and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(number)
