@@ -39,7 +39,7 @@ def _reporting() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
-    except click.exceptions.NoArgsIsHelpError:
+    except (click.exceptions.NoArgsIsHelpError, click.exceptions.Exit):
         raise
     except click.UsageError as error:
         _fail(_with_choices(error))

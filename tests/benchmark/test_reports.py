@@ -48,8 +48,11 @@ def test_the_published_table_fits_100_columns_and_needs_no_torch():
 
 
 def test_help_imports_nothing_heavy():
-    program = "import sys, oodarena.cli.main; print({'torch', 'pandas', 'numpy'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+    for line in ("--help", "run --help", "--version"):
+        command = [sys.executable, "-X", "importtime", "-m", "oodarena", *line.split()]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert " click" in imports
+        assert " numpy" not in imports
 
 
 def test_choosing_metrics_sets_and_attacks(bench):
