@@ -35,7 +35,7 @@ def command(line: str) -> tuple[float, int]:
     """Seconds, and peak memory in MB."""
     arguments = [sys.executable, "-S", "-c", PEAK_MEMORY, sys.executable, "-m", "oodarena", *line.split()]
     peak, seconds = timed(lambda: subprocess.check_output(arguments))
-    return seconds, int(peak) >> 10
+    return round(seconds, 2), int(peak) >> 10
 
 
 def scaled(job: str, usual: str, tenfold: str = "") -> Row:
@@ -56,7 +56,7 @@ def own_model(side: int, classes: int, ids: int, oods: int, options: str = "") -
         saved_images(f"ood{times}", oods * times, side)
     line = f"run -q --force --overwrite -n all --checkpoint net.pt --arch small --classes {classes} {options}"
     lines = (f"{line} --id id{times}.npy --ood ood{times}.npz --out own{times}" for times in (1, 10))
-    return scaled(f"run {options}: {side}×{side}, K = {classes}, {ids} ID, {oods} OOD", *lines)
+    return scaled(f"{f'run {options}'.strip()}: {side}×{side}, K = {classes}, {ids} ID, {oods} OOD", *lines)
 
 
 def many_runs(count: int, images: int) -> None:
