@@ -44,19 +44,12 @@ class Arms:
 
     @classmethod
     def starting_at(cls, images: Tensor, points: Tensor, targets: Tensor, pace: Tensor) -> "Arms":
+        """The arms move `points` in place."""
         width = len(points) // len(images)
         owners = torch.arange(len(images), device=images.device).repeat_interleave(width)
         lowest = torch.full_like(pace, torch.inf)
-        return cls(
-            width,
-            owners,
-            images.index_select(0, owners),
-            points.clone(),
-            torch.zeros_like(points),
-            targets,
-            pace,
-            lowest,
-        )
+        centres = images.index_select(0, owners)
+        return cls(width, owners, centres, points, torch.zeros_like(points), targets, pace, lowest)
 
     @property
     def images(self) -> Tensor:

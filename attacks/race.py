@@ -39,7 +39,7 @@ def race(search: Search) -> Worst:
     _run(search, arms.where(~on_plateau), heats, worst)
     if len((stuck := arms.where(on_plateau)).owners):
         careful = stuck.take(torch.full_like(stuck.images[:, None], stuck.width - 1))
-        _run(search, careful, fitted_to(search.budget - opening.arms * opening.steps, CRAWL, widen=False), worst)
+        _run(search, careful, fitted_to(search.budget - opening.arms * opening.steps, CRAWL), worst)
     return worst
 
 
@@ -47,14 +47,14 @@ def polish(search: Search, steps: int) -> Worst:
     """Go on from `search.start` with the small steps that end a race."""
     assert search.start is not None
     own = torch.full((len(search.images),), OWN_SCORE, device=search.images.device)
-    arms = Arms.starting_at(search.images, search.start, own, torch.ones_like(own, dtype=torch.float32))
+    arms = Arms.starting_at(search.images, search.start.clone(), own, torch.ones_like(own, dtype=torch.float32))
     return arms.advance(_objective(search), search.threat, Round(1, steps, (0.1, 0.02), (0.1, 0.002), 0.5))
 
 
-def fitted_to(budget: int, rounds: Sequence[Round], widen: bool = True) -> list[Round]:
+def fitted_to(budget: int, rounds: Sequence[Round]) -> list[Round]:
     """Rounds that cost `budget` gradients. More budget goes to both more arms and more steps."""
     stretch = budget / sum(plan.arms * plan.steps for plan in rounds)
-    widening = min(math.sqrt(stretch), MOST_WIDENING) if widen else 1
+    widening = min(math.sqrt(stretch), MOST_WIDENING)
     fitted = []
     for plan in rounds[:-1]:
         arms = max(round(plan.arms * widening), 1) if plan.arms > 1 else 1
