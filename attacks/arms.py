@@ -19,11 +19,18 @@ class Round:
     arms: int
     steps: int
     step_size: tuple[float, float]
-    """As a share of the radius."""
-    softness: tuple[float, float]
-    decay: float
+    """In radii, where the gradients agree."""
+    reach: tuple[float, float] = (0, 0)
+    softness: tuple[float, float] = (0.002, 0.002)
+    """With `reach`, the width of `SoftBackward`."""
+    decay: float = 0.5
     """Of the running sum of gradients."""
     on_own_score: bool = False
+
+    def at(self, step: int) -> list[float]:
+        """The step size, the softness and the reach."""
+        done = (1 - math.cos(math.pi * step / max(self.steps - 1, 1))) / 2
+        return [first + done * (last - first) for first, last in (self.step_size, self.softness, self.reach)]
 
 
 @dataclass
@@ -83,15 +90,18 @@ class Arms:
     def _advance(self, objective: Objective, threat: Threat, plan: Round, rows: slice) -> Worst:
         points, momentum, pace = self.points[rows], self.momentum[rows], per_image(self.pace[rows])
         project, worst = threat.projection(self.centres[rows]), Worst.before_search(points)
+        effort, rounding = momentum.abs(), SoftBackward(0)
         for step in range(plan.steps):
-            done = (1 - math.cos(math.pi * step / max(plan.steps - 1, 1))) / 2
-            size, softness = (first + done * (last - first) for first, last in (plan.step_size, plan.softness))
-            softened = replace(objective, backward_rule=partial(SoftBackward, softness))
-            _, score, gradient = softened.slope(points, self.targets[rows])
+            size, softness, reach = plan.at(step)
+            rounding = SoftBackward(softness, reach, rounding.samples)
+            _, score, gradient = replace(objective, backward_rule=rounding).slope(points, self.targets[rows])
             worst.consider(points, score)
-            typical = gradient.abs().mean(PIXELS, keepdim=True).clamp_min_(torch.finfo(gradient.dtype).tiny)
+            magnitude = gradient.abs()
+            typical = magnitude.mean(PIXELS, keepdim=True).clamp_min_(torch.finfo(gradient.dtype).tiny)
             momentum = gradient.div_(typical).add_(momentum, alpha=plan.decay)
-            points = project(points.addcmul(threat.direction_in_box(momentum, points), pace, value=size * threat.eps))
+            effort = magnitude.div_(typical).add_(effort, alpha=plan.decay)
+            direction = threat.steady_direction(momentum, effort, points)
+            points = project(points.addcmul(direction, pace, value=size * threat.eps))
         worst.consider(points, objective.score(points))
         self.points[rows], self.momentum[rows] = points, momentum
         return worst

@@ -74,14 +74,14 @@ class Objective:
     meter: Meter = field(default_factory=Meter)
     draws: int = 1
     """For a random detector: how many passes each value and gradient is averaged over."""
-    backward_rule: Callable[[], AbstractContextManager[object]] = nullcontext
+    backward_rule: AbstractContextManager[object] = field(default_factory=nullcontext)
     """Wraps each forward pass, to change the backward pass and nothing else."""
 
     def slope(self, images: Tensor, targets: Tensor) -> Slope:
         def measure(rows: slice) -> tuple[Tensor, ...]:
             points = images[rows].detach().requires_grad_()
             with torch.enable_grad():
-                with self.backward_rule():
+                with self.backward_rule:
                     output = self.detector(points)
                 loss = self.loss(output, targets[rows])
                 gradient = torch.autograd.grad(loss.sum(), points, allow_unused=True)[0] if loss.requires_grad else None

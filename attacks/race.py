@@ -12,17 +12,17 @@ from oodarena.attacks.objective import Objective, Worst
 from oodarena.attacks.search import Search
 
 HEATS = (
-    Round(10, 2, (1.5, 1.5), (0.32, 0.32), 0.5),
-    Round(5, 4, (0.9, 0.75), (0.26, 0.26), 0.5),
-    Round(2, 7, (0.75, 0.35), (0.2, 0.15), 0.5),
-    Round(1, 36, (1.0, 0.06), (0.14, 0.004), 0.5, on_own_score=True),
+    Round(10, 2, step_size=(4, 4), reach=(1.8, 1.8)),
+    Round(4, 4, step_size=(2.6, 2), reach=(1.8, 1.8)),
+    Round(2, 5, step_size=(1.6, 0.7), reach=(1.8, 1.8)),
+    Round(1, 44, step_size=(2.6, 0.08), reach=(2.4, 0.5), on_own_score=True),
 )
 CRAWL = (
-    Round(1, 40, (2.0, 1.5), (0.6, 0.3), 0.8, on_own_score=True),
-    Round(1, 30, (1.5, 0.75), (0.3, 0.05), 0.8, on_own_score=True),
+    Round(1, 40, step_size=(5.3, 4), softness=(0.6, 0.3), decay=0.8, on_own_score=True),
+    Round(1, 30, step_size=(4, 2), softness=(0.3, 0.05), decay=0.8, on_own_score=True),
 )
 """After the opening round, for an image on a plateau. The careful arm goes on alone, at its own pace."""
-CAREFUL_PACE = 0.04
+CAREFUL_PACE = 0.015
 PLATEAU_GAIN = 0.02
 """As a share of the spread of the ID scores."""
 MOST_WIDENING = 3
@@ -48,7 +48,7 @@ def polish(search: Search, steps: int) -> Worst:
     assert search.start is not None
     own = torch.full((len(search.images),), OWN_SCORE, device=search.images.device)
     arms = Arms.starting_at(search.images, search.start.clone(), own, torch.ones_like(own, dtype=torch.float32))
-    return arms.advance(_objective(search), search.threat, Round(1, steps, (0.1, 0.02), (0.1, 0.002), 0.5))
+    return arms.advance(_objective(search), search.threat, replace(HEATS[-1], steps=steps, step_size=(0.2, 0.04)))
 
 
 def fitted_to(budget: int, rounds: Sequence[Round]) -> list[Round]:

@@ -43,11 +43,13 @@ class Threat:
         """The step of length 1 that raises a linear function the most."""
         return gradient.sign() if self.norm == "linf" else self.normalised(unit_peak(gradient))
 
-    def direction_in_box(self, gradient: Tensor, points: Tensor) -> Tensor:
-        """Under L2, a pixel that pushes against the box would use up length that the others could have."""
-        if self.norm == "l2":
-            gradient = gradient * torch.where(gradient > 0, points < 1, points > 0)
-        return self.direction(gradient)
+    def steady_direction(self, momentum: Tensor, effort: Tensor, points: Tensor) -> Tensor:
+        """The direction of a sum of gradients, shortened where they disagree. `effort` sums their magnitudes."""
+        if self.norm == "linf":
+            return momentum / (effort + 1e-12)
+        # A pixel that pushes against the box would use up length that the others could have.
+        free = momentum * torch.where(momentum > 0, points < 1, points > 0)
+        return self.direction(free) * per_image(self.length(momentum) / (self.length(effort) + 1e-12))
 
     def projection(self, centres: Tensor) -> Callable[[Tensor], Tensor]:
         """The function that pulls points onto the ball and then into the box."""

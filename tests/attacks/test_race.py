@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from oodarena.attacks.losses import Output, log_odds, open_targets
 from oodarena.attacks.race import HEATS, race
 from oodarena.attacks.registry import ATTACKS, LEAST_BUDGET
 from oodarena.attacks.soft_backward import SoftBackward
+from oodarena.attacks.threat import Threat
 from tests.support import by_msp, network, pixels, random_images, random_network, search_for
 
 
@@ -62,4 +64,43 @@ def test_soft_backward_keeps_the_value_and_rounds_the_slope(relu):
     with SoftBackward(0.5):
         outputs = relu(inputs * 1)
     assert outputs.tolist() == [[0, 0, 1, 3]]
-    assert torch.autograd.grad(outputs.sum(), inputs)[0] == pytest.approx(inputs.detach().sigmoid())
+    (slopes,) = torch.autograd.grad(outputs, inputs, torch.tensor([[1.0, -1, 1, -1]]))
+    assert slopes == pytest.approx(torch.tensor([[-2, -4 / 3, 2 / 3, 4]]).sigmoid() * torch.tensor([1, -1, 1, -1]))
+
+
+def test_each_channel_is_rounded_by_how_far_it_moved():
+    before = torch.zeros(2, 2, 4, 4, requires_grad=True)
+    with SoftBackward(0, 1) as first:
+        before.relu()
+    moves = torch.tensor([[1.0, -2.0], [30.0, -0.4]]).view(2, 2, 1, 1)
+    after = (before.detach() + moves).requires_grad_()
+    with SoftBackward(0, 2, first.samples):
+        outputs = after.relu()
+    assert torch.autograd.grad(outputs.sum(), after)[0] == pytest.approx((after.detach().sign() / 3).sigmoid())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_units_that_stood_still_have_their_exact_slope(dtype):
+    inputs = torch.tensor([[-100.0, -1.0, 1.0, 100.0]], dtype=dtype, requires_grad=True)
+    with SoftBackward(0, 2, [inputs.detach()]):
+        outputs = inputs.relu()
+    assert torch.autograd.grad(outputs.sum(), inputs)[0].tolist() == [[0, 0, 1, 1]]
+
+
+def test_a_network_may_take_another_path_at_each_step():
+    model, paths = random_network(3), cycle([(), (2,), (5, 3)])
+
+    def wandering(points):
+        return model(points) + 0 * sum(points.flatten(1)[:, :width].relu().sum() for width in next(paths))
+
+    search = search_for(by_msp(wandering), random_images(2))
+    assert (race(search).score < search.objective.score(search.images)).all()
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_steps_shorten_where_gradients_disagree(norm):
+    threat, points = Threat(norm, 1), torch.full((1, 1, 2, 2), 0.5)
+    gradient = random_images(1, shape=(1, 2, 2)) - 0.5
+    whole = threat.direction(gradient)
+    assert threat.steady_direction(3 * gradient, 3 * gradient.abs(), points) == pytest.approx(whole)
+    assert threat.steady_direction(gradient, 3 * gradient.abs(), points) == pytest.approx(whole / 3)
