@@ -49,6 +49,8 @@ class Job:
 
     def card(self) -> Card:
         recipe = json.loads(json.dumps(asdict(self.recipe)))
+        if not self.recipe.ramp:
+            del recipe["ramp"]  # So that cards from before this setting existed still match, and their jobs resume.
         shape = list(self.data.images.shape[1:])
         return Card(
             self.method, self.suite, shape, self.classes, recipe, self.fingerprints, versions=library_versions()
@@ -100,7 +102,9 @@ def _saved_progress(job: Job) -> tuple[dict[str, Tensor], Card] | None:
         if card and found == wanted:
             return tensors, card
         differences = [
-            f"{name} {found.get(name)}, not {value}" for name, value in wanted.items() if found.get(name) != value
+            f"{name} {found.get(name, 'none')}, not {wanted.get(name, 'none')}"
+            for name in wanted | found
+            if found.get(name) != wanted.get(name)
         ]
         require(
             job.overwrite,

@@ -21,7 +21,7 @@ class Recipe:
     arch: str = setting("wrn-40-4", "Network; see `bench list`.")
     normalize: str = setting("none", "cifar, imagenet, none or R,G,B:R,G,B (mean:std).")
     reject_classes: int = setting(0, "V, for ssl and ours. 0 takes the method's own.")
-    epochs: float = setting(200, "Passes over the ID images. Milestones and warm-up scale with it unless given.")
+    epochs: float = setting(200, "Passes over the ID images. Other lengths scale with it unless given.")
     id_only_epochs: float = setting(0, "Length of a first stage on ID images alone, which all methods share.")
     batch_size: int = setting(128, "ID images in each update, over all workers. Twice as many outliers are drawn.")
     learning_rate: float = setting(0.1, "SGD's starting rate.")
@@ -34,6 +34,7 @@ class Recipe:
     attack_step: float = setting(1 / 255, "The training attack's step.")
     id_attack_steps: int = setting(10, "PGD steps on ID images.")
     outlier_attack_steps: int = setting(20, "PGD steps on outliers.")
+    ramp: float = setting(0, "Epochs over which the training attack's radius and step grow from 0.")
     warm_up: float = setting(100, "The epoch after which ours trains on attacked ID images.")
     mining_period: float = setting(1, "Epochs between ATOM's rounds of mining.")
     mining_quantile: float = setting(0.125, "The share of hardest outliers that ATOM's mining passes over.")
@@ -58,6 +59,7 @@ class Recipe:
         stretch = changes.get("epochs", self.epochs) / self.epochs
         implied = {
             "milestones": [epoch * stretch for epoch in self.milestones],
+            "ramp": self.ramp * stretch,
             "warm_up": self.warm_up * stretch,
             "id_only_epochs": self.id_only_epochs * stretch,
             "attack_step": self.attack_step * (changes.get("eps", self.eps) / self.eps if self.eps else 1),
@@ -70,6 +72,12 @@ class Recipe:
         if self.milestones:
             return self.learning_rate * 0.1 ** sum(epoch >= milestone for milestone in self.milestones)
         return self.learning_rate * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
+
+    def ramped_to(self, epoch: float) -> "Recipe":
+        """The full attack at once would wipe out what the first stage has learnt."""
+        if epoch >= self.ramp:
+            return self
+        return self.overridden(eps=self.eps * epoch / self.ramp)
 
     def id_only_stage(self) -> "Recipe":
         """Leaves out what cannot matter without outliers, so that methods and their settings share one result."""
@@ -85,19 +93,27 @@ class Recipe:
 
 SMALL = Recipe(
     arch="small",
-    epochs=2,
-    id_only_epochs=16,
+    epochs=3,
+    id_only_epochs=32,
     batch_size=64,
     learning_rate=0.02,
     id_only_learning_rate=0.04,
     milestones=(),
-    warm_up=1,
+    ramp=1.5,
+    warm_up=1.5,
     mining_period=0.25,
     crop_padding=2,
 )
 
 SUITE_SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
-    ("small", "fashion"): {"arch": "tiny", "epochs": 8, "id_only_epochs": 32, "crop_padding": 1, "mining_period": 1},
+    ("small", "fashion"): {
+        "arch": "tiny",
+        "epochs": 8,
+        "id_only_epochs": 32,
+        "ramp": 0,
+        "crop_padding": 1,
+        "mining_period": 1,
+    },
     ("small", "svhn"): {"flip": False},
     ("paper", "cifar10"): {"normalize": "cifar"},
     ("paper", "cifar10-lite"): {"normalize": "cifar"},
@@ -107,7 +123,7 @@ SUITE_SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
 
 TUNED_RATES: dict[tuple[str, str], dict[str, float]] = {
     ("small", "cifar10-lite"): {
-        "plain": 0.04, "oe": 0.04, "ssl": 0.01, "acet": 0.01, "atom": 0.01, "in-out": 0.01, "ours": 0.01,
+        "plain": 0.01, "oe": 0.04, "ssl": 0.01, "acet": 0.04, "atom": 0.04, "in-out": 0.04, "ours": 0.04,
     },
 }  # fmt: skip
 """Chosen by scripts/tune_rates.py."""

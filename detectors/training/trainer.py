@@ -77,7 +77,7 @@ class Trainer:
             labels=self.data.labels[chosen],
             outliers=outliers,
             classes=self.classes,
-            recipe=self.recipe,
+            recipe=self.recipe.ramped_to((number + 1) / self.updates_per_epoch),
             warmed_up=number >= self.recipe.warm_up * self.updates_per_epoch,
             generator=generator,
             learning=partial(self._logits, True),

@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from oodarena import InputError, evaluate, train
-from oodarena.detectors.methods import METHODS
-from oodarena.detectors.training import job
+from oodarena import InputError, evaluate, results, train
+from oodarena.data.suites import SUITES
+from oodarena.detectors.methods import METHODS, load_method
+from oodarena.detectors.training import job, step
+from oodarena.detectors.training.recipe import Recipe, preset_recipe
 from oodarena.detectors.training.trainer import Trainer
 from oodarena.detectors.weights import load_weights
 from tests.support import figure, random_images
@@ -74,6 +78,30 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(trained, monke
     tensors, card = load_weights(path)
     assert not card.finished
     assert all(tensor.isfinite().all() for tensor in tensors.values())
+
+
+def test_the_attack_grows_over_the_ramp_and_then_stays_whole(trained, monkeypatch):
+    pgd, attacks = step.pgd, []
+
+    def watched(objective, threat, images, targets, start, steps, size):
+        attacks.append((threat.eps, size))
+        return pgd(objective, threat, images, targets, start, steps, size)
+
+    monkeypatch.setattr(step, "pgd", watched)
+    trained("acet", ramp=0.5)
+    radii = np.array([0.02, 0.04, 0.06, 0.08] + [0.1] * 16)
+    assert np.array(attacks) == pytest.approx(np.stack([radii, radii / 8], 1))
+    with pytest.raises(InputError, match=r"ramp 0\.5, not none"):
+        trained("acet")
+
+
+@pytest.mark.parametrize(("suite", "precision"), [("fashion", "reduced"), ("cifar10-lite", "auto")])
+@pytest.mark.parametrize("method", METHODS)
+def test_the_shipped_weights_were_trained_with_the_preset(method, suite, precision):
+    _, card = load_weights(results.WEIGHTS / suite / f"{method}.safetensors")
+    preset = preset_recipe("small", suite, method, SUITES[suite].norm, SUITES[suite].eps)
+    own = {"precision": precision, "reject_classes": load_method(method).reject_classes}
+    assert Recipe(**card.recipe | {"milestones": ()}) == replace(preset, **own)
 
 
 def test_another_recipe_never_overwrites_weights_unasked(trained):
