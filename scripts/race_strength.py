@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -67,6 +68,9 @@ if __name__ == "__main__":
     runs = {f"{run.info.suite}/{run.info.label}": run for run in published_runs()}
     for model in ("acet", "plain"):
         runs[f"resnet-20/{model}"] = measured(**options_for(model), n=8, attacks="standard", out=f"runs/{model}")
-    show("Worst-case AUC on the mixture", map(strength, runs, runs.values()))
+    rows = list(map(strength, runs, runs.values()))
+    show("Worst-case AUC on the mixture", rows)
+    small_cifar = fmean(row["Difference"] for row in rows if row["Detector"].startswith("cifar10-lite"))
+    print(f"Mean difference over cifar10-lite: {small_cifar:.2f}")
     show("AUC of the published ACET, 64 images a set", masked_gradients())
     show("race's AUC by budget, 64 images a set", plot_budgets())

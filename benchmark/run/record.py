@@ -15,7 +15,7 @@ from oodarena.data.pixels import Array
 from oodarena.detectors.files import require_known_format
 
 FORMAT_VERSION = 1
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 INFO_FILE, SCORES_FILE, CLEAN_FILE, ADVERSARIAL_FILE = "run.json", "scores.npz", "clean.npy", "adversarial.npy"
 UNFINISHED_FOLDER = "unfinished"
 
