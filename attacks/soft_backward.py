@@ -46,7 +46,7 @@ class SoftBackward(TorchFunctionMode):
 
     def width(self, inputs: Tensor) -> Tensor:
         is_map = inputs.ndim == 4
-        # A quarter of a feature map tells as much as all of it, in less time and memory.
+        # A quarter of a feature map tells nearly as much as all of it, in less time and memory.
         sample = (inputs[..., ::2, ::2] if is_map else inputs).clone()
         self.samples.append(sample)
         layer, earlier = tuple(range(1, inputs.ndim)), next(self.earlier, None)

@@ -12,13 +12,16 @@ from timing import show
 
 from oodarena import evaluate, results
 from oodarena.attacks.registry import DEFAULT_BUDGET, PAPER
+from oodarena.detectors.methods import METHODS
+from oodarena.regression import SAMPLE_SIZES
 from oodarena.report.finding import published_runs
 from oodarena.run.record import MIXED, Run, read_run, worst_of
 from oodarena.stats.metrics import auc
 from oodarena.stats.protocol import on_common_images
 
 SET_ASIDE = {"fashion/ssl", "fashion/in-out", "fashion/ours", "cifar10-lite/oe", "cifar10-lite/atom", "resnet-20/plain"}
-BUDGETS = (10, 20, 35, 57, DEFAULT_BUDGET, 200)
+LEAN_BUDGET = 57
+BUDGETS = (10, 20, 35, LEAN_BUDGET, DEFAULT_BUDGET, 200)
 PLOTTED = (("fashion", "ssl"), ("cifar10-lite", "atom"))
 Row = dict[str, Any]
 
@@ -36,6 +39,17 @@ def strength(name: str, run: Run) -> Row:
     (_, battery), (cost, race) = cost_and_auc(run, *PAPER), cost_and_auc(run, "race")
     figures = {"Battery": battery, "race": race, "Difference": race - battery, "Gradients": round(cost)}
     return {"Detector": name, "Set aside": "yes" * (name in SET_ASIDE), **figures}
+
+
+def at_lean_budget() -> Iterator[Row]:
+    for suite in SAMPLE_SIZES:
+        row: Row = {"Suite": suite}
+        for method in METHODS:
+            with tempfile.TemporaryDirectory() as folder:
+                run = measured(method, suite=suite, attacks="fast", budget=LEAN_BUDGET, out=folder)
+            battery = cost_and_auc(read_run(results.RUNS / suite / method), *PAPER)[1]
+            row[method] = cost_and_auc(run, "race")[1] - battery
+        yield row
 
 
 def masked_gradients() -> Iterator[Row]:
@@ -72,5 +86,6 @@ if __name__ == "__main__":
     show("Worst-case AUC on the mixture", rows)
     small_cifar = fmean(row["Difference"] for row in rows if row["Detector"].startswith("cifar10-lite"))
     print(f"Mean difference over cifar10-lite: {small_cifar:.2f}")
+    show(f"race with {LEAN_BUDGET} gradients, minus the battery", at_lean_budget())
     show("AUC of the published ACET, 64 images a set", masked_gradients())
     show("race's AUC by budget, 64 images a set", plot_budgets())
