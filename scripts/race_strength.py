@@ -30,6 +30,11 @@ def measured(*detector: str, **options: Any) -> Run:
     return read_run(Path(evaluate(*detector, **options).attrs["runs"][0]))
 
 
+def raced(suite: str, detector: str, budget: int, **options: Any) -> Run:
+    with tempfile.TemporaryDirectory() as folder:
+        return measured(detector, suite=suite, attacks="fast", budget=budget, out=folder, **options)
+
+
 def cost_and_auc(run: Run, *attacks: str) -> tuple[float, float]:
     worst = worst_of([run.pooled(MIXED).columns[attack] for attack in attacks])
     return float(worst["gradients"].mean()), auc(run.id_scores, worst["score"])
@@ -45,10 +50,8 @@ def at_lean_budget() -> Iterator[Row]:
     for suite in SAMPLE_SIZES:
         row: Row = {"Suite": suite}
         for method in METHODS:
-            with tempfile.TemporaryDirectory() as folder:
-                run = measured(method, suite=suite, attacks="fast", budget=LEAN_BUDGET, out=folder)
             battery = cost_and_auc(read_run(results.RUNS / suite / method), *PAPER)[1]
-            row[method] = cost_and_auc(run, "race")[1] - battery
+            row[method] = cost_and_auc(raced(suite, method, LEAN_BUDGET), "race")[1] - battery
         yield row
 
 
@@ -61,9 +64,7 @@ def masked_gradients() -> Iterator[Row]:
 def plot_budgets() -> Iterator[Row]:
     figure = Figure((9, 3.6), layout="constrained")
     for axes, (suite, detector) in zip(figure.subplots(1, 2), PLOTTED, strict=True):
-        with tempfile.TemporaryDirectory() as folder:
-            options = {"suite": suite, "attacks": "fast", "n": 64}
-            races = [measured(detector, budget=budget, out=f"{folder}/{budget}", **options) for budget in BUDGETS]
+        races = [raced(suite, detector, budget, n=64) for budget in BUDGETS]
         published = on_common_images([read_run(results.RUNS / suite / detector), *races])[0]
         costs, areas = zip(*(cost_and_auc(run, "race") for run in races), strict=True)
         axes.plot(costs, areas, "o-", label="race")
