@@ -76,8 +76,8 @@ def training(preset: str, batch_size: int, turns: int) -> Row:
     device, network = choose_device(None), build_network(recipe.arch, SHAPE, 10)
     images, labels = torch.from_numpy(random_bytes(512)).to(device), torch.arange(512, device=device) % 10
     trainer = Trainer(network, load_method("acet"), recipe, TrainingData(images, labels, images), 10, Workers())
-    step, batch = trainer.step(0), images[: 3 * batch_size] / 255
-    points = step.images.requires_grad_()
+    step = trainer.step(0)
+    batch, points = torch.cat([step.images, step.outliers]), step.outliers.chunk(2)[1].clone().requires_grad_()
 
     def bare() -> None:
         for _ in range(recipe.outlier_attack_steps):
@@ -98,5 +98,5 @@ def trust_checks(work: Path) -> Iterator[Row]:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        steps = [training("small", 64, 10), training("paper", 4, 2)]
+        steps = [training("small", 128, 10), training("paper", 4, 2)]
         show("Overheads", [*attacks(work), *clean_scoring(work), *steps, *trust_checks(work)])

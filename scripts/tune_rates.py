@@ -15,9 +15,15 @@ from oodarena import evaluate, train
 from oodarena.data.sources import load_images
 from oodarena.detectors.methods import METHODS
 
-RATES = (0.01, 0.04)
+RATES = (0.01, 0.03)
 HELD_OUT_ID, HELD_OUT_OUTLIERS = 5000, 256
-REHEARSAL: dict[str, Any] = {"epochs": 1, "id_attack_steps": 2, "outlier_attack_steps": 2, "attack_step": "5/255"}
+REHEARSAL: dict[str, Any] = {
+    "epochs": 1,
+    "id_only_epochs": 3,
+    "id_attack_steps": 2,
+    "outlier_attack_steps": 2,
+    "attack_step": "5/255",
+}
 
 
 def rehearsals(work: Path) -> Iterator[dict[str, Any]]:

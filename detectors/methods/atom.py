@@ -10,7 +10,7 @@ from oodarena.detectors.training.step import Step
 
 def loss(step: Step) -> Tensor:
     clean, others = step.outliers.chunk(2)
-    reject = torch.full_like(step.labels, step.classes)
+    reject = torch.full((len(clean),), step.classes, device=clean.device)
     z_x, z_o, z_attacked = step.forward(step.images, clean, step.attack_outliers(others, label_loss, reject))
     return cross_entropy(z_x, step.labels) + (cross_entropy(z_o, reject) + cross_entropy(z_attacked, reject)) / 2
 

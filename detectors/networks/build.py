@@ -11,15 +11,13 @@ from oodarena.attacks.errors import require
 from oodarena.detectors.hardware import seeded
 from oodarena.detectors.networks.names import ARCHITECTURES, Normalization
 from oodarena.detectors.networks.preactivation import densenet, wide_resnet
-from oodarena.detectors.networks.small import SmallNet
-
-SMALL_WIDTHS = {"tiny": (16, 32, 32, 32), "small": (32, 64, 64, 64)}
+from oodarena.detectors.networks.small import SMALL_LAYERS, SmallNet
 
 
 def build_network(arch: str, shape: Sequence[int], outputs: int, seed: int = 0) -> nn.Module:
     with seeded(seed, torch.device("cpu")):
-        if arch in SMALL_WIDTHS:
-            return SmallNet(SMALL_WIDTHS[arch], shape, outputs)
+        if arch in SMALL_LAYERS:
+            return SmallNet(SMALL_LAYERS[arch], shape, outputs)
         if match := re.fullmatch(r"wrn-(\d{1,4})-([1-9]\d?)|densenet-(\d{1,4})", arch):
             depth = int(match[1] or match[3])
             require(depth >= 10 and depth % 6 == 4, f"{arch}: the depth must be 6n + 4, such as 16, 28, 40 or 100")

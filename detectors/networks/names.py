@@ -8,6 +8,7 @@ from oodarena.attacks.errors import InputError, require
 ARCHITECTURES = {
     "tiny": "four convolutions of 16 to 32 channels",
     "small": "four convolutions of 32 to 64 channels",
+    "medium": "six convolutions of 32 to 96 channels",
     "wrn-DEPTH-WIDTH": "WideResNet, such as wrn-40-4",
     "densenet-DEPTH": "DenseNet-BC with growth 12, such as densenet-100",
     "resnet-18": "ResNet for 32×32 images",

@@ -1,4 +1,4 @@
-"""Four convolutions, small enough to train adversarially and to attack on one processor core."""
+"""A few convolutions, small enough to train adversarially and to attack on one processor core."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-STRIDES = (1, 2, 2, 1)
+SMALL_LAYERS = {
+    "tiny": ((16, 1), (32, 2), (32, 2), (32, 1)),
+    "small": ((32, 1), (64, 2), (64, 2), (64, 1)),
+    "medium": ((32, 1), (48, 2), (48, 1), (80, 2), (80, 1), (96, 2)),
+}
+"""Each convolution's width and stride."""
 
 
 class Layer(nn.Module):
@@ -29,11 +34,13 @@ class Layer(nn.Module):
 class SmallNet(nn.Module):
     """Each 2×2 block of pixels becomes channels first, since convolutions over 1 or 3 channels are slow."""
 
-    def __init__(self, widths: Sequence[int], shape: Sequence[int], outputs: int) -> None:
+    def __init__(self, layers: Sequence[tuple[int, int]], shape: Sequence[int], outputs: int) -> None:
         super().__init__()
         channels, height, width = shape
-        self.layers = nn.Sequential(*map(Layer, (4 * channels, *widths), widths, STRIDES))
-        self.fc = nn.Linear(widths[-1] * math.ceil(height / 8) * math.ceil(width / 8), outputs)
+        widths, strides = zip(*layers, strict=True)
+        shrink = 2 * math.prod(strides)
+        self.layers = nn.Sequential(*map(Layer, (4 * channels, *widths), widths, strides))
+        self.fc = nn.Linear(widths[-1] * math.ceil(height / shrink) * math.ceil(width / shrink), outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % 2 or x.shape[3] % 2:

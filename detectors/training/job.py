@@ -1,12 +1,11 @@
 """A whole training job: its stages, its log, its checkpoints, and resuming."""
 
-import json
 import math
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -48,10 +47,7 @@ class Job:
         return self.path.with_suffix(".unfinished.safetensors")
 
     def card(self) -> Card:
-        recipe = json.loads(json.dumps(asdict(self.recipe)))
-        if not self.recipe.ramp:
-            del recipe["ramp"]  # So that cards from before this setting existed still match, and their jobs resume.
-        shape = list(self.data.images.shape[1:])
+        recipe, shape = self.recipe.for_card(), list(self.data.images.shape[1:])
         return Card(
             self.method, self.suite, shape, self.classes, recipe, self.fingerprints, versions=library_versions()
         )

@@ -1,5 +1,6 @@
 """Training settings and their presets. Each field is also an option of `bench train`."""
 
+import json
 import math
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -10,8 +11,9 @@ from oodarena.attacks.radius import check_radius
 PRESETS = ("small", "paper")
 
 
-def setting(default: Any, meaning: str) -> Any:
-    return field(default=default, metadata={"help": meaning})
+def setting(default: Any, meaning: str, optional: bool = False) -> Any:
+    """A card names an `optional` setting only off its default. New ones must be so, or older jobs would not resume."""
+    return field(default=default, metadata={"help": meaning, "optional": optional})
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,20 @@ class Recipe:
     reject_classes: int = setting(0, "V, for ssl and ours. 0 takes the method's own.")
     epochs: float = setting(200, "Passes over the ID images. Other lengths scale with it unless given.")
     id_only_epochs: float = setting(0, "Length of a first stage on ID images alone, which all methods share.")
-    batch_size: int = setting(128, "ID images in each update, over all workers. Twice as many outliers are drawn.")
-    learning_rate: float = setting(0.1, "SGD's starting rate.")
+    batch_size: int = setting(128, "ID images in each update, over all workers.")
+    outlier_ratio: float = setting(2, "Outliers drawn for each ID image.", optional=True)
+    optimizer: str = setting("sgd", "sgd, or muon: Muon for the convolutions and SGD for the rest.", optional=True)
+    learning_rate: float = setting(0.1, "The starting rate.")
     id_only_learning_rate: float = setting(0.1, "The starting rate of the first stage.")
     milestones: tuple[float, ...] = setting((150, 180), "Epochs at which the rate is divided by 10; '' for a cosine.")
-    momentum: float = setting(0.9, "SGD's momentum.")
+    momentum: float = setting(0.9, "The optimizer's momentum.")
     weight_decay: float = setting(5e-4, "SGD's weight decay.")
     norm: str = setting("linf", "The training attack's norm: linf or l2.")
     eps: float = setting(8 / 255, "The training attack's radius. The step scales with it unless given.")
     attack_step: float = setting(1 / 255, "The training attack's step.")
     id_attack_steps: int = setting(10, "PGD steps on ID images.")
     outlier_attack_steps: int = setting(20, "PGD steps on outliers.")
-    ramp: float = setting(0, "Epochs over which the training attack's radius and step grow from 0.")
+    ramp: float = setting(0, "Epochs over which the training attack's radius and step grow from 0.", optional=True)
     warm_up: float = setting(100, "The epoch after which ours trains on attacked ID images.")
     mining_period: float = setting(1, "Epochs between ATOM's rounds of mining.")
     mining_quantile: float = setting(0.125, "The share of hardest outliers that ATOM's mining passes over.")
@@ -45,11 +49,12 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_radius(self.norm, self.eps)
+        require_choice("optimizer", self.optimizer, ("sgd", "muon"))
         for name, value in vars(self).items():
             for number in value if isinstance(value, tuple) else [value]:
                 is_valid = isinstance(number, str) or (math.isfinite(number) and number >= 0)
                 require(is_valid, f"--{name.replace('_', '-')} must be a finite number, 0 or more, not {number}")
-        for name in ("epochs", "batch_size", "mining_period"):
+        for name in ("epochs", "batch_size", "outlier_ratio", "mining_period"):
             require(getattr(self, name) > 0, f"--{name.replace('_', '-')} must be above 0")
         require(self.mining_quantile <= 0.75, "--mining-quantile must be at most 0.75: a quarter is kept after it")
 
@@ -68,6 +73,13 @@ class Recipe:
         merged["milestones"] = tuple(merged["milestones"])
         return replace(self, **merged)
 
+    def for_card(self) -> dict[str, Any]:
+        unsaid = {known.name: known.default for known in fields(self) if known.metadata["optional"]}
+        return {name: value for name, value in json.loads(json.dumps(vars(self))).items() if value != unsaid.get(name)}
+
+    def outliers_for(self, images: int) -> int:
+        return 2 * max(round(self.outlier_ratio * images / 2), 1)
+
     def rate_at(self, epoch: float) -> float:
         if self.milestones:
             return self.learning_rate * 0.1 ** sum(epoch >= milestone for milestone in self.milestones)
@@ -84,6 +96,7 @@ class Recipe:
         kept = ("arch", "normalize", "batch_size", "momentum", "weight_decay", "crop_padding", "flip", "precision")
         return Recipe(
             **{name: getattr(self, name) for name in kept},
+            optimizer=self.optimizer,
             epochs=self.id_only_epochs,
             learning_rate=self.id_only_learning_rate,
             milestones=self.overridden(epochs=self.id_only_epochs).milestones,
@@ -92,17 +105,18 @@ class Recipe:
 
 
 SMALL = Recipe(
-    arch="small",
-    epochs=3,
-    id_only_epochs=32,
-    batch_size=64,
+    arch="medium",
+    epochs=6,
+    id_only_epochs=12,
+    outlier_ratio=0.5,
+    optimizer="muon",
     learning_rate=0.02,
-    id_only_learning_rate=0.04,
+    id_only_learning_rate=0.02,
     milestones=(),
-    ramp=1.5,
-    warm_up=1.5,
+    ramp=3,
+    warm_up=3,
     mining_period=0.25,
-    crop_padding=2,
+    crop_padding=1,
 )
 
 SUITE_SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
@@ -110,8 +124,11 @@ SUITE_SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
         "arch": "tiny",
         "epochs": 8,
         "id_only_epochs": 32,
+        "batch_size": 64,
+        "outlier_ratio": 2,
+        "optimizer": "sgd",
+        "id_only_learning_rate": 0.04,
         "ramp": 0,
-        "crop_padding": 1,
         "mining_period": 1,
     },
     ("small", "svhn"): {"flip": False},
@@ -123,7 +140,7 @@ SUITE_SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
 
 TUNED_RATES: dict[tuple[str, str], dict[str, float]] = {
     ("small", "cifar10-lite"): {
-        "plain": 0.01, "oe": 0.04, "ssl": 0.01, "acet": 0.04, "atom": 0.04, "in-out": 0.04, "ours": 0.04,
+        "plain": 0.01, "oe": 0.01, "ssl": 0.01, "acet": 0.03, "atom": 0.03, "in-out": 0.03, "ours": 0.03,
     },
 }  # fmt: skip
 """Chosen by scripts/tune_rates.py."""

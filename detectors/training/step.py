@@ -18,7 +18,7 @@ class Step:
     images: Tensor
     labels: Tensor
     outliers: Tensor
-    """Twice as many as there are ID images."""
+    """An even number, since some methods attack one half."""
     classes: int
     recipe: Recipe
     warmed_up: bool

@@ -14,6 +14,7 @@ from oodarena.detectors.networks.build import PixelInput
 from oodarena.detectors.networks.names import parse_normalization
 from oodarena.detectors.scores.logit import reject_log_odds
 from oodarena.detectors.training.batches import TrainingData, augmented, mined
+from oodarena.detectors.training.muon import Muon
 from oodarena.detectors.training.recipe import Recipe
 from oodarena.detectors.training.step import Step
 from oodarena.detectors.weights import TRAINER_PREFIX, network_tensors
@@ -34,7 +35,7 @@ class Trainer:
         normalization = parse_normalization(recipe.normalize, data.images.shape[1])
         self.model = PixelInput(network, normalization, channels_last=True).to(self.device)
         self.shared_model = DistributedDataParallel(self.model) if workers.count > 1 else self.model
-        self.optimizer = torch.optim.SGD(
+        self.optimizer = (Muon if recipe.optimizer == "muon" else torch.optim.SGD)(
             network.parameters(), recipe.learning_rate, recipe.momentum, weight_decay=recipe.weight_decay
         )
         self.outlier_pool = torch.arange(len(data.outliers), device=self.device)
@@ -70,7 +71,8 @@ class Trainer:
         generator = self._generator("update", number, self.workers.rank)
         outliers = self.data.outliers[:0]
         if self.method.uses_outliers:
-            drawn = torch.randint(len(self.outlier_pool), (2 * len(chosen),), generator=generator, device=self.device)
+            count = self.recipe.outliers_for(len(chosen))
+            drawn = torch.randint(len(self.outlier_pool), (count,), generator=generator, device=self.device)
             outliers = augmented(self.data.outliers[self.outlier_pool[drawn]], self.recipe, generator)
         return Step(
             images=augmented(self.data.images[chosen], self.recipe, generator),
@@ -113,6 +115,6 @@ class Trainer:
         def reject_score(images: Tensor) -> Tensor:
             return reject_log_odds(self._logits(False, images), self.classes)
 
-        wanted = 2 * self.batch_size * self.updates_in(self.recipe.mining_period)
+        wanted = self.recipe.outliers_for(self.batch_size) * self.updates_in(self.recipe.mining_period)
         mine = partial(mined, self.data.outliers, wanted, self.recipe.mining_quantile, reject_score)
         self.outlier_pool = self.workers.share(lambda: mine(self._generator("mining", number)).cpu()).to(self.device)

@@ -149,8 +149,10 @@ def test_two_workers_extend_one_workers_run_to_the_same_figures(bench, files):
     assert figure(two_workers(f"{line} -n 32 --out shared")) == pytest.approx(figure(bench(f"{line} -n 32").stdout))
 
 
-def test_two_workers_train_as_well_as_one(bench):
-    line = "train --detector atom --outliers smooth-noise --epochs 1 --id-only-epochs 1 --outlier-attack-steps 1 --out"
+@pytest.mark.parametrize("options", ["", "--optimizer muon --outlier-ratio 0.5 --id-only-learning-rate 0.02"])
+def test_two_workers_train_as_well_as_one(bench, options):
+    brief = "--outliers smooth-noise --epochs 1 --id-only-epochs 1 --outlier-attack-steps 1"
+    line = f"train --detector atom {brief} {options} --out"
     paths = two_workers(f"{line} two").split(), bench(line, "one").stdout.split()
     two, one = (figure(evaluate(checkpoint=path, attacks="none"), "acc", "clean", "id") for (path,) in paths)
     assert one > 78

@@ -1,4 +1,6 @@
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,14 +8,25 @@ import torch
 
 from oodarena import InputError, evaluate, results, train
 from oodarena.data.suites import SUITES
+from oodarena.detectors.hardware import Workers
 from oodarena.detectors.methods import METHODS, load_method
+from oodarena.detectors.networks.build import build_network
 from oodarena.detectors.training import job, step
-from oodarena.detectors.training.recipe import Recipe, preset_recipe
+from oodarena.detectors.training.batches import TrainingData
+from oodarena.detectors.training.recipe import SMALL, Recipe, preset_recipe
 from oodarena.detectors.training.trainer import Trainer
 from oodarena.detectors.weights import load_weights
-from tests.support import figure, random_images
+from tests.support import ROOT, figure, random_images
 
 BRIEF = {"epochs": 2, "id_only_epochs": 1, "id_attack_steps": 2, "outlier_attack_steps": 2, "quiet": True}
+
+
+class MetaGenerator(torch.Generator):
+    device = torch.device("meta")
+
+
+def nullcontext_of_anything(*_, **__):
+    return nullcontext()
 
 
 @pytest.fixture
@@ -42,8 +55,9 @@ def test_real_updates_of_the_paper_preset(method):
     assert tensors["fc.bias"].isfinite().all()
 
 
-@pytest.mark.parametrize("method", ["atom", "ours"])
-def test_resuming_gives_the_weights_of_an_unbroken_run(trained, monkeypatch, method):
+@pytest.mark.parametrize(("method", "optimizer"), [("atom", "sgd"), ("ours", "muon")])
+def test_resuming_gives_the_weights_of_an_unbroken_run(trained, monkeypatch, method, optimizer):
+    trained = partial(trained, optimizer=optimizer)
     unbroken, update, numbers = load_weights(trained(method, out="a")), Trainer.update, []
 
     def failing(trainer, number):
@@ -93,6 +107,33 @@ def test_the_attack_grows_over_the_ramp_and_then_stays_whole(trained, monkeypatc
     assert np.array(attacks) == pytest.approx(np.stack([radii, radii / 8], 1))
     with pytest.raises(InputError, match=r"ramp 0\.5, not none"):
         trained("acet")
+
+
+@pytest.mark.parametrize(("ratio", "outliers"), [(2, 14), (0.5, 4), (0.01, 2)])
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "plain"])
+def test_an_update_draws_its_share_of_outliers_and_never_waits_for_the_device(monkeypatch, name, ratio, outliers):
+    """Reading any value of a tensor on the meta device is an error. That device has no generator and no autocast."""
+    monkeypatch.setattr(Trainer, "_generator", lambda *_: MetaGenerator())
+    monkeypatch.setattr("oodarena.detectors.training.trainer.seeded", nullcontext_of_anything)
+    monkeypatch.setattr(torch, "autocast", nullcontext_of_anything)
+    images, method = torch.empty(7, 3, 8, 8, dtype=torch.uint8, device="meta"), load_method(name)
+    steps = {"id_attack_steps": 1, "outlier_attack_steps": 1}
+    recipe = replace(SMALL, outlier_ratio=ratio, warm_up=0, mining_period=2, precision="float32", **steps)
+    network = build_network("tiny", (3, 8, 8), 3 + method.reject_classes)
+    trainer = Trainer(network, method, recipe, TrainingData(images, images[:, 0, 0, 0].long(), images), 3, Workers())
+    trainer.update(1)  # Update 0 would mine, which shares its result through the host.
+    assert len(trainer.step(0).outliers) == outliers
+    assert all(state["momentum_buffer"].is_meta for state in trainer.optimizer.state.values())
+
+
+def test_a_recipe_of_the_first_release_still_makes_the_same_card():
+    recipe = load_weights(ROOT / "tests/formats/1/weights.safetensors")[1].recipe
+    assert Recipe(**recipe | {"milestones": ()}).for_card() == recipe
+
+
+@pytest.mark.parametrize(("option", "cause"), [("--optimizer adam", "sgd, muon"), ("--outlier-ratio 0", "above 0")])
+def test_a_bad_setting_is_named(refused, option, cause):
+    assert cause in refused(f"train --detector oe {option}")
 
 
 @pytest.mark.parametrize(("suite", "precision"), [("fashion", "reduced"), ("cifar10-lite", "auto")])
