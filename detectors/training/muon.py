@@ -1,6 +1,6 @@
-"""Muon (Jordan et al. 2024) for convolutions. Where an attack makes each update dear, it gets more out of each.
+"""Muon (Jordan et al. 2024) for convolutions.
 
-torch's own takes only matrices, and works in bfloat16, which on many CPUs costs a third of a training step.
+torch's own takes only matrices, and works in bfloat16, which is slow on CPUs that lack it.
 """
 
 from typing import Any
