@@ -88,11 +88,19 @@ def compared_cells(published: Run, fresh: Run) -> Iterator[Outcome]:
     for cell in dict.fromkeys([*old.cells(METRICS), *new.cells(METRICS)]):
         before, after = old.estimate(cell), new.estimate(cell)
         if before and after:
+            if cell.metric.name == "gradients" and not _cost_is_known(published, cell, before.n):
+                continue
             allowed = tolerance(cell, before.n, before.value)
             passed = abs(after.value - before.value) <= allowed
             yield Outcome(str(cell), passed, f"may move by {allowed:.3g}", after.value, before.value)
         elif (before or after) and cell.attack not in escalations:
             yield Outcome(str(cell), False, "missing")
+
+
+def _cost_is_known(published: Run, cell: Cell, n: int) -> bool:
+    """Runs store each batch's mean cost. Where some images stop early, that tells nothing of a part of the batch."""
+    costs = published.pooled(cell.ood_set).column(cell.attack)["gradients"]
+    return len(costs) == n or costs.min() == costs.max()
 
 
 def tolerance_class(cell: Cell) -> str:
