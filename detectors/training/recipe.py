@@ -93,14 +93,15 @@ class Recipe:
 
     def id_only_stage(self) -> "Recipe":
         """Leaves out what cannot matter without outliers, so that methods and their settings share one result."""
-        kept = ("arch", "normalize", "batch_size", "momentum", "weight_decay", "crop_padding", "flip", "precision")
+        kept = (
+            "arch", "normalize", "batch_size", "optimizer", "momentum", "weight_decay", "crop_padding", "flip",
+            "precision", "seed",
+        )  # fmt: skip
         return Recipe(
             **{name: getattr(self, name) for name in kept},
-            optimizer=self.optimizer,
             epochs=self.id_only_epochs,
             learning_rate=self.id_only_learning_rate,
             milestones=self.overridden(epochs=self.id_only_epochs).milestones,
-            seed=self.seed,
         )
 
 
