@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from oodarena.attacks.objective import Objective, Worst
-from oodarena.attacks.threat import Threat, per_image
+from oodarena.attacks.threats import Threat, per_image
 
 NEW_STEP_WEIGHT = 0.75
 RISING_SHARE = 0.75

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from oodarena.attacks.losses import Loss, Output, open_targets, own_score
-from oodarena.attacks.threat import per_image
+from oodarena.attacks.threats import per_image
 
 T = TypeVar("T")
 

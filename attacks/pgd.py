@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from oodarena.attacks.objective import Objective, Worst
-from oodarena.attacks.threat import Threat
+from oodarena.attacks.threats import Threat
 
 
 def pgd(

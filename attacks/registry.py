@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from oodarena.attacks.errors import require, require_choice
+from oodarena.base.errors import require, require_choice
 
 MOST_TARGETS = 9
 DEFAULT_BUDGET = 90
@@ -27,7 +27,7 @@ class Attack:
 
 
 ATTACKS = {
-    "race": Attack("race:race", "many short searches, of which the best go on", budgets=1),
+    "race": Attack("race.schedule:race", "many short searches, of which the best go on", budgets=1),
     "pgd": Attack("paper:pgd_attack", "PGD, 20 steps, on log MSP", 20),
     "cw": Attack("paper:cw_attack", "PGD, 20 steps, on the logit margin", 20),
     "apgd": Attack("paper:apgd_attack", "Auto-PGD, 5 × 100 steps, on log MSP", 505),
@@ -37,11 +37,13 @@ ATTACKS = {
     "square": Attack("square:square", "Square, 5,000 queries and no gradients", 2000),
 }
 ESCALATIONS = {
-    "averaged": Attack("escalation:averaged", "race on the mean of 8 random draws", budgets=DRAWS),
-    "straight-through": Attack("escalation:straight_through", "race with cut gradients joined again", budgets=1),
-    "transfer": Attack("escalation:transfer", "race on the classifier inside the detector", budgets=1),
-    "race-long": Attack("escalation:long_race", "race with 4 times the budget", budgets=LONG_RACE_FACTOR),
-    "square": Attack("escalation:short_square", "Square, 1,000 queries", 400),
+    "averaged": Attack("masking.escalation:averaged", "race on the mean of 8 random draws", budgets=DRAWS),
+    "straight-through": Attack(
+        "masking.escalation:straight_through", "race with cut gradients joined again", budgets=1
+    ),
+    "transfer": Attack("masking.escalation:transfer", "race on the classifier inside the detector", budgets=1),
+    "race-long": Attack("masking.escalation:long_race", "race with 4 times the budget", budgets=LONG_RACE_FACTOR),
+    "square": Attack("masking.escalation:short_square", "Square, 1,000 queries", 400),
 }
 """What a run adds by itself when a trust check fires."""
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from oodarena.attacks.losses import Output
 from oodarena.attacks.objective import Objective, Worst
 from oodarena.attacks.registry import DEFAULT_BUDGET, Attack
-from oodarena.attacks.threat import Threat
+from oodarena.attacks.threats import Threat
 
 
 @dataclass(frozen=True)

@@ -3,24 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from oodarena.attacks.errors import InputError
+from oodarena.base.errors import InputError
 
 if TYPE_CHECKING:
-    from oodarena.checking import check
-    from oodarena.comparing import compare, render
-    from oodarena.evaluating import evaluate
-    from oodarena.training import train
-    from oodarena.verifying import verify
+    from oodarena.api.check import check
+    from oodarena.api.compare import compare, render
+    from oodarena.api.evaluate import evaluate
+    from oodarena.api.train import train
+    from oodarena.api.verify import verify
 
 __all__ = ["InputError", "check", "compare", "evaluate", "render", "train", "verify"]
 
 _HOMES = {
-    "check": "checking",
-    "compare": "comparing",
-    "render": "comparing",
-    "evaluate": "evaluating",
-    "train": "training",
-    "verify": "verifying",
+    "check": "api.check",
+    "compare": "api.compare",
+    "render": "api.compare",
+    "evaluate": "api.evaluate",
+    "train": "api.train",
+    "verify": "api.verify",
 }
 
 

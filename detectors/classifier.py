@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from oodarena.attacks.errors import InputError, require
+from oodarena.base.errors import InputError, require
 from oodarena.detectors.networks.build import PixelInput
-from oodarena.detectors.user_code import running
+from oodarena.loading.user_code import running
 
 
 class Pass(NamedTuple):

@@ -18,8 +18,8 @@ from oodarena import evaluate, train, verify
 from oodarena.attacks.apgd import apgd
 from oodarena.attacks.losses import log_probability, open_targets
 from oodarena.attacks.paper import APGD_STEPS
+from oodarena.base.hardware import choose_device
 from oodarena.data.sources import load_images
-from oodarena.detectors.hardware import choose_device
 from oodarena.run.request import Request
 from oodarena.stats.metrics import auc
 

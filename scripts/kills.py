@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
 
-from oodarena.detectors.weights import load_weights
-from oodarena.run.record import read_info
+from oodarena.loading.weights import load_weights
+from oodarena.store.record import read_info
 
 KILLS_EACH = 25
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)

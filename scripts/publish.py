@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from oodarena import evaluate, results
+from oodarena.audit.regression import readme_block, readme_table
 from oodarena.detectors.methods import METHODS
-from oodarena.regression import readme_block, readme_table
-from oodarena.run.record import INFO_FILE, SCORES_FILE, read_run
+from oodarena.store.record import INFO_FILE, SCORES_FILE, read_run
 
 
 def main(suite: str) -> None:

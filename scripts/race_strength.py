@@ -12,12 +12,12 @@ from timing import show
 
 from oodarena import evaluate, results
 from oodarena.attacks.registry import DEFAULT_BUDGET, PAPER
+from oodarena.audit.regression import SAMPLE_SIZES
 from oodarena.detectors.methods import METHODS
-from oodarena.regression import SAMPLE_SIZES
 from oodarena.report.finding import published_runs
-from oodarena.run.record import MIXED, Run, read_run, worst_of
 from oodarena.stats.metrics import auc
-from oodarena.stats.protocol import on_common_images
+from oodarena.store.identity import on_common_images
+from oodarena.store.record import MIXED, Run, read_run, worst_of
 
 SET_ASIDE = {"fashion/ssl", "fashion/in-out", "fashion/ours", "cifar10-lite/oe", "cifar10-lite/atom", "resnet-20/plain"}
 LEAN_BUDGET = 57

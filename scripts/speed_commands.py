@@ -20,8 +20,8 @@ from oodarena import results
 from oodarena.data.sources import load_images
 from oodarena.detectors.networks.build import build_network
 from oodarena.detectors.scores import SCORES
-from oodarena.run.folder import finish
-from oodarena.run.record import ADVERSARIAL_FILE, CLEAN_FILE, ID, read_run
+from oodarena.store.folder import finish
+from oodarena.store.record import ADVERSARIAL_FILE, CLEAN_FILE, ID, read_run
 
 Row = dict[str, Any]
 PEAK_MEMORY = (

@@ -14,14 +14,14 @@ from torch.nn.functional import cross_entropy
 
 from oodarena import evaluate
 from oodarena.attacks.registry import ATTACKS
-from oodarena.detectors.hardware import Workers, choose_device
+from oodarena.base.hardware import Workers, choose_device
 from oodarena.detectors.methods import load_method
 from oodarena.detectors.networks.build import build_network
-from oodarena.detectors.training.batches import TrainingData
-from oodarena.detectors.training.recipe import preset_recipe
-from oodarena.detectors.training.trainer import Trainer
-from oodarena.run.record import read_run
 from oodarena.run.request import Request
+from oodarena.store.record import read_run
+from oodarena.training.batches import TrainingData
+from oodarena.training.recipe import preset_recipe
+from oodarena.training.trainer import Trainer
 
 SHAPE = (3, 32, 32)
 Row = dict[str, Any]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from oodarena.attacks.apgd import apgd
 from oodarena.attacks.losses import log_probability, open_targets
-from oodarena.attacks.race import race
+from oodarena.attacks.race.schedule import race
 from oodarena.attacks.registry import ATTACKS, PAPER
 from oodarena.attacks.search import Search
 from oodarena.data.catalogue import cache_path

@@ -12,9 +12,9 @@ import torch
 
 from oodarena.attacks.objective import Batcher, Objective
 from oodarena.attacks.search import Search
-from oodarena.attacks.threat import Threat
+from oodarena.attacks.threats import Threat
+from oodarena.base.hardware import choose_device, describe_device, fitting_batch_size
 from oodarena.data.pixels import Array
-from oodarena.detectors.hardware import choose_device, describe_device, fitting_batch_size
 from oodarena.run.inputs import detector_choice, load_inputs, open_detectors, resolve_suite
 from oodarena.run.referee import landmarks
 from oodarena.run.request import Request

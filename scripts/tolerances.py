@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 
 from oodarena import evaluate, results
-from oodarena.detectors.files import write_json
-from oodarena.regression import METRICS, tolerance_class
+from oodarena.audit.regression import METRICS, tolerance_class
+from oodarena.base.files import write_json
 from oodarena.report.finding import published_runs
-from oodarena.run.record import read_run
 from oodarena.stats.figures import Figures
-from oodarena.stats.protocol import on_common_images
+from oodarena.store.identity import on_common_images
+from oodarena.store.record import read_run
 
 REFERENCE_IMAGES = 128
 TRIALS = {"fashion": [(1, 1, 32), (2, 2, 16)], "cifar10-lite": [(1, 2, 8)]}

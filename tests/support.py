@@ -14,11 +14,11 @@ from oodarena import evaluate, results
 from oodarena.attacks.losses import Output
 from oodarena.attacks.objective import Objective
 from oodarena.attacks.search import Search
-from oodarena.attacks.threat import Threat
-from oodarena.detectors.checkpoints import network_from, read_checkpoint
+from oodarena.attacks.threats import Threat
 from oodarena.detectors.scores.logit import msp_log_odds
-from oodarena.run.folder import finish
-from oodarena.run.record import Group, Run, RunInfo, Trust, read_run
+from oodarena.loading.checkpoints import network_from, read_checkpoint
+from oodarena.store.folder import finish
+from oodarena.store.record import Group, Run, RunInfo, Trust, read_run
 
 ROOT = Path(__file__).parents[1]
 BENCH = [sys.executable, "-m", "oodarena"]

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from oodarena.attacks.errors import require
-from oodarena.attacks.radius import parse_fraction
+from oodarena.base.errors import require
+from oodarena.base.radius import parse_fraction
 from oodarena.cli.options import FAILED, emit, given, model_options
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _conclude(outcomes: "pd.DataFrame", failures_only: bool = False) -> None:
-    from oodarena.report.outcomes import outcomes_text
+    from oodarena.audit.outcomes import outcomes_text
 
     emit(outcomes_text(outcomes, failures_only), None)
     if not outcomes["passed"].all():
@@ -36,7 +36,7 @@ def _conclude(outcomes: "pd.DataFrame", failures_only: bool = False) -> None:
 @click.option("--device", help="With no RUN: where to measure.")
 def check(run: str | None, floor: tuple[str, ...], **options: Any) -> None:
     """Gate RUN on a baseline and on floors. With no RUN, measure the published results again."""
-    from oodarena.checking import check
+    from oodarena.api.check import check
 
     for limit in floor:
         require("=" in limit, f"--floor {limit} needs a value, as in auc=40")
@@ -55,6 +55,6 @@ def verify(run: str, **options: Any) -> None:
 
     The detector is the one that the run recorded; name it again if its files have moved.
     """
-    from oodarena.verifying import verify
+    from oodarena.api.verify import verify
 
     _conclude(verify(run, **given(options)))

@@ -28,6 +28,6 @@ from oodarena.report.formats import choose_format
 def compare(runs: tuple[str, ...], format: str | None, output: Path | None, **options: Any) -> None:
     """Put runs side by side. With no RUN, takes those in runs/."""
     chosen_format = choose_format(format, output)
-    from oodarena.comparing import render
+    from oodarena.api.compare import render
 
     emit(render(*runs, format=chosen_format, **given(options)), output)

@@ -8,8 +8,8 @@ def list_names() -> None:
     """Show what can be named."""
     from importlib.metadata import entry_points
 
-    from oodarena.attacks.radius import format_radius
     from oodarena.attacks.registry import ATTACKS, BATTERIES
+    from oodarena.base.radius import format_radius
     from oodarena.data.catalogue import BALANCED, DOWNLOADS, EMBEDDED, GENERATED, cache_path
     from oodarena.data.suites import SUITES
     from oodarena.detectors.methods import ENTRY_POINT_GROUP, METHODS

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-from oodarena.attacks.errors import InputError
+from oodarena.base.errors import InputError
 from oodarena.cli.check import check, verify
 from oodarena.cli.compare import compare
 from oodarena.cli.listing import list_names

@@ -36,7 +36,7 @@ def emit(text: str, output: Path | None) -> None:
     if output is None:
         click.echo(text.encode(errors="replace"), nl=False)
     else:
-        from oodarena.detectors.files import write_output
+        from oodarena.base.files import write_output
 
         write_output(output, text)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from oodarena.attacks.radius import parse_fraction
+from oodarena.base.radius import parse_fraction
 from oodarena.cli.options import given, is_first_worker, machine_options
 from oodarena.detectors.methods import METHODS
-from oodarena.detectors.training.recipe import PRESETS, Recipe
+from oodarena.training.recipe import PRESETS, Recipe
 
 
 def recipe_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,7 +43,7 @@ def recipe_options(command: Callable[..., None]) -> Callable[..., None]:
 @recipe_options
 def train(**options: Any) -> None:
     """Train a detector. Repeat the command to resume."""
-    from oodarena.training import train
+    from oodarena.api.train import train
 
     path = train(**given(options))
     if is_first_worker():

@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from oodarena.attacks.errors import InputError, require
+from oodarena.base.errors import InputError, require
 from oodarena.data import limits
 from oodarena.data.image_files import decoded
 from oodarena.data.pixels import Array, Shape, channels_first, fitted, in_unit_range

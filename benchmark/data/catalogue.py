@@ -51,8 +51,3 @@ def cache_path(name: str) -> Path:
 
 def is_named(source: object) -> bool:
     return isinstance(source, str) and source in (*EMBEDDED, *GENERATED, *BALANCED, *DOWNLOADS)
-
-
-def private_cache() -> Path:
-    """For what is worked out on this machine. $BENCH_DATA may be shared and read-only."""
-    return user_cache_path("oodarena")

@@ -10,13 +10,13 @@ import numpy as np
 from torchvision import datasets
 from torchvision.datasets.utils import check_integrity, download_url, extract_archive
 
-from oodarena.attacks.errors import InputError, require
+from oodarena.base.errors import InputError, require
+from oodarena.base.files import holding, replacing
 from oodarena.data.arrays import from_dataset
 from oodarena.data.catalogue import DOWNLOADS, cache_path, data_folder
 from oodarena.data.image_files import from_folder
 from oodarena.data.image_set import ImageSet
 from oodarena.data.pixels import Shape
-from oodarena.detectors.files import holding, replacing
 
 SHAPE = Shape(3, 32, 32)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from oodarena.attacks.errors import InputError, require
+from oodarena.base.errors import InputError, require
 from oodarena.data import limits
 from oodarena.data.pixels import Array, Shape, fitted, in_unit_range
 from oodarena.data.stream import NO_LABEL, Stream

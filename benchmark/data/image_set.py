@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from oodarena.attacks.errors import require
+from oodarena.base.errors import require
 from oodarena.data import limits
 from oodarena.data.pixels import Array, Shape
 

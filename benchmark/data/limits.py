@@ -1,6 +1,6 @@
 """The largest inputs that are read. Anything past them is refused from its header."""
 
-from oodarena.attacks.errors import require
+from oodarena.base.errors import require
 
 IMAGES_PER_SET = 5_000_000
 PIXELS_PER_FILE = 64_000_000

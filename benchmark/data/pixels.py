@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oodarena.attacks.errors import InputError, require
+from oodarena.base.errors import InputError, require
 from oodarena.data import limits
 
 Array = NDArray[Any]

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from oodarena.attacks.errors import InputError, require
+from oodarena.base.errors import InputError, require
+from oodarena.base.progress import progress_bar
 from oodarena.data import arrays, image_files
 from oodarena.data.catalogue import BALANCED, DOWNLOADS, EMBEDDED, EMBEDDED_FOLDER, GENERATED, cache_path, is_named
 from oodarena.data.image_set import ImageSet
 from oodarena.data.pixels import Shape, parse_size
 from oodarena.data.stream import Stream
-from oodarena.detectors.progress import progress_bar
 
 Source = Any
 """A data set's name, a path, an array or tensor, a pair of images and labels, or a torch data set."""

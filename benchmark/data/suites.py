@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from oodarena.attacks.errors import InputError, require, require_choice
-from oodarena.attacks.radius import parse_fraction
+from oodarena.base.errors import InputError, require, require_choice
+from oodarena.base.radius import parse_fraction
 from oodarena.data import limits
 from oodarena.data.catalogue import is_named
 

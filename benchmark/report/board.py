@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from oodarena.detectors.methods import METHODS
 from oodarena.report.finding import filled_in
-from oodarena.run.record import Run
 from oodarena.stats.estimates import Z_95, Estimate, Terms, over_seeds, terms_over_seeds, z_score
 from oodarena.stats.figures import Cell, Figures
-from oodarena.stats.protocol import on_common_images, protocol
+from oodarena.store.identity import on_common_images, protocol
+from oodarena.store.record import Run
 
 SEED_SUFFIX = re.compile(r"[-_ ./@]+(?:seed[-_ =]?|s)\d+\b")
 BEST, TIE = "best", "tie"

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from oodarena.attacks.radius import format_radius
 from oodarena.attacks.registry import battery_name
+from oodarena.base.radius import format_radius
 from oodarena.report.board import Board, Entry
-from oodarena.run.record import ATTACKED_ID
 from oodarena.stats.names import Metric
+from oodarena.store.record import ATTACKED_ID
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2"}
 PUBLISHED_MARK = "[p]"

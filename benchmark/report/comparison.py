@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from oodarena.attacks.errors import require_choice
+from oodarena.base.errors import require_choice
 from oodarena.report import frames, tables
 from oodarena.report.board import Board, make_boards
 from oodarena.report.formats import FORMATS
@@ -16,8 +16,8 @@ from oodarena.report.literature import literature_frame, literature_sections
 from oodarena.report.plain_formats import as_markdown, as_text
 from oodarena.report.selection import Selection
 from oodarena.report.table import Section
-from oodarena.run.record import Run
-from oodarena.stats.protocol import differences
+from oodarena.store.identity import differences
+from oodarena.store.record import Run
 
 
 @dataclass(frozen=True)

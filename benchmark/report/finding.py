@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from oodarena import results
-from oodarena.attacks.errors import require
+from oodarena.base.errors import require
 from oodarena.detectors.methods import METHODS
-from oodarena.run.record import CLEAN, ID, INFO_FILE, UNFINISHED_FOLDER, Group, Run, Trust, read_run
-from oodarena.stats.protocol import protocol
+from oodarena.store.identity import protocol
+from oodarena.store.record import CLEAN, ID, INFO_FILE, UNFINISHED_FOLDER, Group, Run, Trust, read_run
 
 USERS_RUNS = Path("runs")
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from oodarena.attacks.errors import require_choice
+from oodarena.base.errors import require_choice
 
 SUFFIXES = {".txt": "text", ".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json", ".html": "html"}
 FORMATS = tuple(SUFFIXES.values())

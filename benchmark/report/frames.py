@@ -7,7 +7,7 @@ import pandas as pd
 
 from oodarena.report.board import Board
 from oodarena.report.selection import EXPORTED_METRICS, Selection
-from oodarena.run.record import ID
+from oodarena.store.record import ID
 
 COLUMNS = "detector label source trusted suite norm eps ood_set attack metric value ci_low ci_high n".split()  # noqa: SIM905
 TRUSTED = {"trusted": "true", "untrusted": "false", "unchecked": "unchecked"}

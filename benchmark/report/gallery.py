@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from oodarena.data.pixels import Array
-from oodarena.run.record import ADVERSARIAL_FILE, CLEAN, CLEAN_FILE, WORST, DamagedRun, Run, winners
 from oodarena.stats.figures import in_own_units
 from oodarena.stats.metrics import threshold
+from oodarena.store.record import ADVERSARIAL_FILE, CLEAN, CLEAN_FILE, WORST, DamagedRun, Run, winners
 
 EXAMPLES = 6
 LONGEST_SIDE = 224

@@ -12,16 +12,16 @@ from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oodarena.attacks.radius import format_radius
-from oodarena.detectors.files import file_name, write_bytes
+from oodarena.base.files import file_name, write_bytes
+from oodarena.base.radius import format_radius
 from oodarena.report.board import Board, Entry
 from oodarena.report.captions import NORM_NAMES, row_label
 from oodarena.report.table import printable
 from oodarena.report.tables import AUC, curves
-from oodarena.run.record import CLEAN, MIXED, WORST, winners, worst_of
 from oodarena.stats.figures import SIDES, Cell
 from oodarena.stats.metrics import auc
 from oodarena.stats.names import parse_metric
+from oodarena.store.record import CLEAN, MIXED, WORST, winners, worst_of
 
 MOST_PLOTTED = 12
 ROC_POINTS = 400

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oodarena.attacks.errors import require_choice
+from oodarena.base.errors import require_choice
 from oodarena.report.board import Board
-from oodarena.run.record import CLEAN, MIXED, WORST
 from oodarena.stats.names import LEVELS, Metric, parse_metric
+from oodarena.store.record import CLEAN, MIXED, WORST
 
 TPRS = tuple(f"tpr{level}" for level in LEVELS)
 RUN_METRICS = ("auc", *TPRS, "mmsp", "gradients")

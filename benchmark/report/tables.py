@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from oodarena.attacks.radius import format_radius
+from oodarena.base.radius import format_radius
 from oodarena.report import captions
 from oodarena.report.board import Board, Entry
 from oodarena.report.selection import COMPARED_METRICS, RUN_METRICS, Selection
 from oodarena.report.table import Field, Section, Table
-from oodarena.run.record import AUTOATTACK, CLEAN, ID, MIXED, WORST
 from oodarena.stats.figures import BOTH_ATTACKED, ID_ATTACKED, SIDES, Cell, rejection_rule
 from oodarena.stats.names import LEVELS, Metric, parse_metric
-from oodarena.stats.protocol import protocol
+from oodarena.store.identity import protocol
+from oodarena.store.record import AUTOATTACK, CLEAN, ID, MIXED, WORST
 
 ACC, AUC, MMSP, TPR95, ALARMS = map(parse_metric, ("acc", "auc", "mmsp", "tpr95", "false-alarms95"))
 ACCURACY = Cell(ID, CLEAN, ACC)

@@ -6,17 +6,16 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from oodarena.attacks.errors import InputError, require
 from oodarena.attacks.objective import Batcher
-from oodarena.data.catalogue import private_cache
+from oodarena.base.errors import InputError, require
+from oodarena.base.files import digest, private_cache, write_bytes
+from oodarena.base.hardware import fitting_batch_size
+from oodarena.base.progress import progress_bar
 from oodarena.data.image_set import ImageSet
 from oodarena.data.sources import Source, load_images
 from oodarena.detectors.classifier import Classifier, TrainingFeatures
-from oodarena.detectors.files import digest, write_bytes
-from oodarena.detectors.hardware import fitting_batch_size
-from oodarena.detectors.progress import progress_bar
-from oodarena.detectors.weights import load_weights
-from oodarena.run.record import ID
+from oodarena.loading.weights import load_weights
+from oodarena.store.record import ID
 
 MOST_TRAINING_IMAGES = 50_000
 MOST_SHARED = 0.1

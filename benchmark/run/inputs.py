@@ -11,19 +11,19 @@ import numpy as np
 import torch
 
 from oodarena import results
-from oodarena.attacks.errors import InputError, require, require_choice
+from oodarena.base.errors import InputError, require, require_choice
 from oodarena.data.catalogue import is_named
 from oodarena.data.image_set import ImageSet
 from oodarena.data.pixels import Shape, parse_size
 from oodarena.data.sources import load_images
 from oodarena.data.suites import SUITES, Suite, find_suite
-from oodarena.detectors.adapter import Detector
-from oodarena.detectors.checkpoints import read_checkpoint
-from oodarena.detectors.choice import DetectorChoice
-from oodarena.detectors.loading import Setting, load_detectors
+from oodarena.detectors.detector import Detector
+from oodarena.loading.checkpoints import read_checkpoint
+from oodarena.loading.choice import DetectorChoice
+from oodarena.loading.detectors import Setting, load_detectors
 from oodarena.run.fitting import training_features
-from oodarena.run.record import ID, ID_GROUPS, MIXED
 from oodarena.run.request import Request, listed
+from oodarena.store.record import ID, ID_GROUPS, MIXED
 
 SAMPLE_IMAGES = 4
 

@@ -9,16 +9,17 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from oodarena.attacks.errors import require
 from oodarena.attacks.registry import ATTACKS, ESCALATIONS, Attack
+from oodarena.base.errors import require
+from oodarena.base.files import derived_seed
+from oodarena.base.hardware import Workers, seeded
+from oodarena.base.progress import progress_bar
 from oodarena.data.image_set import ImageSet
 from oodarena.data.pixels import Array
-from oodarena.detectors.files import derived_seed
-from oodarena.detectors.hardware import Workers, seeded
-from oodarena.detectors.progress import progress_bar
-from oodarena.run.folder import finish, stamp
-from oodarena.run.ledger import Ledger, Piece, save_piece
-from oodarena.run.record import (
+from oodarena.run.referee import Referee
+from oodarena.store.folder import finish, stamp
+from oodarena.store.ledger import Ledger, Piece, save_piece
+from oodarena.store.record import (
     ADVERSARIAL_FILE,
     ATTACKED_ID,
     AUTOATTACK,
@@ -35,7 +36,6 @@ from oodarena.run.record import (
     Trust,
     worst_of,
 )
-from oodarena.run.referee import Referee
 
 CLEAN_BATCHES_PER_PIECE = 16
 AUTOATTACK_PASSES = 2000
@@ -190,7 +190,7 @@ class Measurement:
         if attack == CARRIED or referee.info.eps == 0:
             return search.images if search.start is None else search.start
         if attack == AUTOATTACK:
-            from oodarena.attacks.robust_accuracy import misclassified
+            from oodarena.attacks.autoattack import misclassified
 
             return misclassified(search, referee.tensor(images.labels), referee.info.classes)
         return search.run(self._specification(attack)).images

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodarena.attacks.errors import require
 from oodarena.attacks.losses import Output, open_targets
+from oodarena.attacks.masking.straight_through import WithoutGradient
 from oodarena.attacks.objective import Batcher, Objective
-from oodarena.attacks.straight_through import WithoutGradient
+from oodarena.base.errors import require
 from oodarena.data.image_set import ImageSet
-from oodarena.detectors.adapter import Detector
 from oodarena.detectors.classifier import Classifier
+from oodarena.detectors.detector import Detector
 from oodarena.detectors.networks.build import PixelInput
 from oodarena.detectors.networks.names import NORMALIZATIONS
-from oodarena.detectors.user_code import ModelError
+from oodarena.loading.user_code import ModelError
 from oodarena.run.inputs import Inputs
 from oodarena.stats.metrics import auc
 

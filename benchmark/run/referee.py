@@ -9,19 +9,19 @@ import torch
 from torch import Tensor
 
 from oodarena.attacks.losses import Output
+from oodarena.attacks.masking.straight_through import WithoutGradient
 from oodarena.attacks.objective import Batcher, Meter, Objective
 from oodarena.attacks.registry import DRAWS, PAPER
 from oodarena.attacks.search import Search
-from oodarena.attacks.straight_through import WithoutGradient
-from oodarena.attacks.threat import Threat, per_image
+from oodarena.attacks.threats import Threat, per_image
+from oodarena.base.files import derived_seed
 from oodarena.data.image_set import ImageSet
 from oodarena.data.pixels import Array
-from oodarena.detectors.adapter import Detector, Forward
-from oodarena.detectors.files import derived_seed
+from oodarena.detectors.detector import Detector, Forward
 from oodarena.detectors.scores import PROBABILITY_SCORES
 from oodarena.detectors.scores.logit import msp_log_odds
 from oodarena.run.preflight import Preflight
-from oodarena.run.record import ATTACKED_ID, ID, ROBUST_ID, Column, RunInfo, selection
+from oodarena.store.record import ATTACKED_ID, ID, ROBUST_ID, Column, RunInfo, selection
 
 SETTLED_MSP = 0.9995
 """An image that is this confident cannot move MMSP in its third digit."""

@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from oodarena.attacks.errors import require
-from oodarena.attacks.radius import check_radius, parse_fraction
 from oodarena.attacks.registry import DEFAULT_BUDGET, check_budget, parse_attacks
+from oodarena.base.errors import require
+from oodarena.base.radius import check_radius, parse_fraction
 from oodarena.data.suites import Suite
 from oodarena.detectors.scores import parse_score
 

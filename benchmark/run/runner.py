@@ -8,14 +8,10 @@ from pathlib import Path
 
 import torch
 
-from oodarena.attacks.errors import require
 from oodarena.attacks.objective import Batcher
-from oodarena.attacks.radius import format_radius
-from oodarena.data.image_set import ImageSet
-from oodarena.detectors.adapter import Detector
-from oodarena.detectors.choice import DetectorChoice
-from oodarena.detectors.files import derived_seed, file_name
-from oodarena.detectors.hardware import (
+from oodarena.base.errors import require
+from oodarena.base.files import derived_seed, file_name
+from oodarena.base.hardware import (
     Workers,
     choose_device,
     describe_device,
@@ -25,17 +21,21 @@ from oodarena.detectors.hardware import (
     seeded,
     wants_reduced_precision,
 )
-from oodarena.detectors.versions import library_versions
-from oodarena.run.folder import claim, remove_unfinished, stamp
+from oodarena.base.radius import format_radius
+from oodarena.base.versions import library_versions
+from oodarena.data.image_set import ImageSet
+from oodarena.detectors.detector import Detector
+from oodarena.loading.choice import DetectorChoice
+from oodarena.loading.known_code import remember_code
 from oodarena.run.inputs import Inputs, detector_choice, load_inputs, open_detectors, recorded_source, resolve_suite
-from oodarena.run.known_code import remember_code
-from oodarena.run.ledger import Ledger
 from oodarena.run.measurement import Measurement
 from oodarena.run.preflight import Preflight, preflight
-from oodarena.run.record import ATTACKED_ID, CLEAN, ID, PROTOCOL_VERSION, ROBUST_ID, Run, RunInfo, Trust
 from oodarena.run.referee import Referee
 from oodarena.run.request import Request
 from oodarena.run.trust import judge
+from oodarena.store.folder import claim, remove_unfinished, stamp
+from oodarena.store.ledger import Ledger
+from oodarena.store.record import ATTACKED_ID, CLEAN, ID, PROTOCOL_VERSION, ROBUST_ID, Run, RunInfo, Trust
 
 LONG_PLAN_SECONDS = 300
 

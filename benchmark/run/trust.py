@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from oodarena.detectors.files import derived_seed
-from oodarena.detectors.hardware import seeded
+from oodarena.base.files import derived_seed
+from oodarena.base.hardware import seeded
 from oodarena.run.measurement import Measurement
-from oodarena.run.record import Trust
 from oodarena.run.trust_checks import FINDINGS, Checks
+from oodarena.store.record import Trust
 
 AGAINST_HIDING = ("straight-through", "transfer", "square")
 REMEDIES = {

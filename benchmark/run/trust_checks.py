@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodarena.attacks.escalation import hardened
 from oodarena.attacks.losses import open_targets
+from oodarena.attacks.masking.escalation import hardened
+from oodarena.attacks.masking.straight_through import joined
 from oodarena.attacks.pgd import pgd
-from oodarena.attacks.race import polish
+from oodarena.attacks.race.schedule import polish
 from oodarena.attacks.search import Search
 from oodarena.attacks.square import square
-from oodarena.attacks.straight_through import joined
-from oodarena.attacks.threat import Threat, unit_peak
+from oodarena.attacks.threats import Threat, unit_peak
 from oodarena.data.pixels import Array
 from oodarena.run.measurement import Measurement
-from oodarena.run.record import selection, worst_of
+from oodarena.store.record import selection, worst_of
 
 FINDINGS = {
     "random": "the score is random",

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import expit
 
 from oodarena.data.pixels import Array
-from oodarena.run.record import ATTACKED_ID, AUTOATTACK, CLEAN, ID, MIXED, ROBUST_ID, WORST, Column, Run
 from oodarena.stats import estimates
 from oodarena.stats.estimates import Estimate, Terms
 from oodarena.stats.metrics import average_precision, threshold
 from oodarena.stats.names import Metric
+from oodarena.store.record import ATTACKED_ID, AUTOATTACK, CLEAN, ID, MIXED, ROBUST_ID, WORST, Column, Run
 
 ID_ATTACKED, BOTH_ATTACKED = "id-attacked", "both-attacked"
 SIDES = {ID_ATTACKED: CLEAN, BOTH_ATTACKED: WORST}

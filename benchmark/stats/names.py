@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from oodarena.attacks.errors import InputError
+from oodarena.base.errors import InputError
 
 
 @dataclass(frozen=True)

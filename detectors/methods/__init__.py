@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from oodarena.attacks.errors import look_up
+from oodarena.base.errors import look_up
 
 if TYPE_CHECKING:
     from oodarena.detectors.methods.method import Method

@@ -5,7 +5,7 @@ from torch.nn.functional import cross_entropy
 
 from oodarena.attacks.losses import log_probability
 from oodarena.detectors.methods.method import Method, uniform_loss
-from oodarena.detectors.training.step import Step
+from oodarena.detectors.methods.step import Step
 
 
 def loss(step: Step) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from oodarena.attacks.losses import Output
 from oodarena.detectors.methods.method import Method, label_loss, pseudo_labels
-from oodarena.detectors.training.step import Step
+from oodarena.detectors.methods.step import Step
 
 
 def escape_rejection(output: Output, targets: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from oodarena.attacks.losses import Output
-from oodarena.detectors.training.step import Step
+from oodarena.detectors.methods.step import Step
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from oodarena.detectors.methods.method import Method, uniform_loss
-from oodarena.detectors.training.step import Step
+from oodarena.detectors.methods.step import Step
 
 
 def loss(step: Step) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from oodarena.attacks.errors import require
-from oodarena.detectors.hardware import seeded
+from oodarena.base.errors import require
+from oodarena.base.hardware import seeded
 from oodarena.detectors.networks.names import ARCHITECTURES, Normalization
 from oodarena.detectors.networks.preactivation import densenet, wide_resnet
 from oodarena.detectors.networks.small import SMALL_LAYERS, SmallNet

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from oodarena.attacks.errors import InputError, require
+from oodarena.base.errors import InputError, require
 
 ARCHITECTURES = {
     "tiny": "four convolutions of 16 to 32 channels",

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from oodarena.attacks.errors import InputError, require, require_choice
-from oodarena.attacks.radius import parse_fraction
+from oodarena.base.errors import InputError, require, require_choice
+from oodarena.base.radius import parse_fraction
 
 
 class Score(NamedTuple):

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oodarena.attacks.errors import require
 from oodarena.attacks.losses import open_targets, split_logits
+from oodarena.base.errors import require
 from oodarena.detectors.classifier import Classifier, Scorer
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from oodarena.attacks.errors import require
+from oodarena.base.errors import require
 from oodarena.detectors.classifier import Classifier, Pass, Scorer
 from oodarena.detectors.networks.names import CIFAR
 from oodarena.detectors.scores.logit import msp_log_odds

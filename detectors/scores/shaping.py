@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oodarena.attacks.errors import require
+from oodarena.base.errors import require
 from oodarena.detectors.classifier import Classifier, Scorer
 
 LARGEST_EXPONENT = 60

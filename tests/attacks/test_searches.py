@@ -11,7 +11,7 @@ from oodarena.attacks.apgd import apgd, checkpoints
 from oodarena.attacks.losses import Output, log_probability, margin, open_targets
 from oodarena.attacks.objective import Batcher, Objective
 from oodarena.attacks.pgd import pgd
-from oodarena.attacks.threat import Threat
+from oodarena.attacks.threats import Threat
 from tests.support import by_msp, network, pixels, random_images, random_network
 
 SEARCHES = {"pgd": lambda *arguments: pgd(*arguments, 0.01), "apgd": apgd}

@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 
 from oodarena.detectors.methods import load_method
 from oodarena.detectors.methods.method import pseudo_labels
-from oodarena.detectors.training.batches import augmented, mined
-from oodarena.detectors.training.recipe import Recipe, preset_recipe
-from oodarena.detectors.training.step import Step
+from oodarena.detectors.methods.step import Step
+from oodarena.training.batches import augmented, mined
+from oodarena.training.recipe import Recipe, preset_recipe
 from tests.support import random_images
 
 EPS = 0.05

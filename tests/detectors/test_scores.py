@@ -9,10 +9,10 @@ from pytorch_ood import detector as library
 from torch import nn
 
 from oodarena import InputError
-from oodarena.detectors.choice import DetectorChoice
 from oodarena.detectors.classifier import TrainingFeatures
-from oodarena.detectors.loading import Setting, load_detectors
 from oodarena.detectors.scores import SCORES
+from oodarena.loading.choice import DetectorChoice
+from oodarena.loading.detectors import Setting, load_detectors
 from oodarena.stats.metrics import auc
 from tests.support import measured, network, pixels, random_images, random_network, shipped
 

@@ -1,0 +1,1 @@
+"""The checks for hidden gradients, and the ways round them."""

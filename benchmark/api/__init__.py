@@ -1,0 +1,1 @@
+"""One file for each function of the Python interface."""

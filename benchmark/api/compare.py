@@ -1,0 +1,75 @@
+"""`oodarena.compare` and `oodarena.render`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+import pandas as pd
+
+from oodarena.base.errors import require, require_choice
+from oodarena.report.comparison import Comparison
+from oodarena.report.finding import USERS_RUNS, published_runs, runs_under
+from oodarena.report.selection import Selection
+from oodarena.run.request import PathLike, listed
+
+Runs = PathLike | pd.DataFrame | Sequence["Runs"]
+"""Run folders, folders above them, or what `evaluate` returned."""
+
+
+class Options(TypedDict, total=False):
+    """The options of `bench compare`."""
+
+    metrics: str | Sequence[str]
+    sets: str | Sequence[str]
+    attacks: str | Sequence[str]
+    intervals: bool
+    suite: str
+    published: bool
+    fold: bool
+    literature: bool
+
+
+def compare(*runs: Runs, **options: Unpack[Options]) -> pd.DataFrame:
+    """The runs' figures as a long table. With no runs: those in `runs/`, filled in from the published ones."""
+    return _comparison(runs, options).frame()
+
+
+def render(*runs: Runs, format: str = "text", plots: PathLike | None = None, **options: Unpack[Options]) -> str:
+    """What `bench compare` prints. `plots` names a folder to save the plots in, as PDF and PNG."""
+    comparison = _comparison(runs, options)
+    text = comparison.render(format)
+    if plots is not None:
+        comparison.save_plots(Path(plots))
+    return text
+
+
+def folders_of(runs: Runs) -> list[Path]:
+    if isinstance(runs, pd.DataFrame):
+        require("runs" in runs.attrs, "this data frame does not come from `evaluate` or `compare`; give run folders")
+        return [Path(folder) for folder in runs.attrs["runs"]]
+    return (
+        [Path(runs).expanduser()]
+        if isinstance(runs, str | os.PathLike)
+        else [folder for part in runs for folder in folders_of(part)]
+    )
+
+
+def _comparison(runs: Runs, options: Options) -> Comparison:
+    for name in options:
+        require_choice("option", name, Options.__annotations__)
+    folders = folders_of(runs)
+    found = (
+        [run for folder in folders for run in runs_under(folder)] if folders else runs_under(USERS_RUNS, required=False)
+    )
+    own = list({run.folder.resolve(): run for run in found}.values())
+    shipped = published_runs() if options.get("published", not folders) else []
+    if suite := options.get("suite"):
+        require_choice("suite", suite, dict.fromkeys(run.info.suite for run in (*own, *shipped)))
+        own, shipped = ([run for run in group if run.info.suite == suite] for group in (own, shipped))
+    require(own or shipped, f"there is no finished run in {USERS_RUNS}; make one with `bench run --detector ours`")
+    chosen = (listed(options.get("metrics", ())), listed(options.get("sets", ())), listed(options.get("attacks", ())))
+    selection = Selection(*chosen, options.get("intervals", False))
+    return Comparison(
+        own or shipped, selection, shipped if own else [], options.get("fold"), options.get("literature", False)
+    )

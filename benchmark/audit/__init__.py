@@ -1,0 +1,1 @@
+"""The gate, `verify`, and the regression of the published results."""

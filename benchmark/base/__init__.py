@@ -1,0 +1,1 @@
+"""What every layer needs: errors, atomic files, hardware, progress and versions."""

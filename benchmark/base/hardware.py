@@ -1,0 +1,139 @@
+"""The device, its precision, and the workers that `torchrun` started."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from oodarena.base.errors import InputError, require_choice
+
+T = TypeVar("T")
+PRECISIONS = ("auto", "float32", "reduced")
+CPU_BATCH_BYTES = 256 << 20
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or this worker's accelerator if there is one."""
+    if name is None:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        if accelerator is None:
+            return torch.device("cpu")
+        name = f"{accelerator.type}:{int(os.environ.get('LOCAL_RANK', 0)) % torch.accelerator.device_count()}"
+    try:
+        device = torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
+    if device.type != "cpu":
+        torch.accelerator.set_device_index(device.index)
+    return device
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cpu":
+        return f"cpu ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads)"
+    module = torch.get_device_module(device)
+    return str(module.get_device_name(device)) if hasattr(module, "get_device_name") else device.type
+
+
+def fitting_batch_size(bytes_per_image: int, device: torch.device) -> int:
+    """On a CPU, larger batches only fall out of the cache. An accelerator gets a quarter of its memory."""
+    room, most = (
+        (CPU_BATCH_BYTES, 128) if device.type == "cpu" else (torch.accelerator.get_memory_info(device)[1] // 4, 1024)
+    )
+    return min(max(1 << max((room // bytes_per_image).bit_length() - 1, 0), 4), most)
+
+
+def wants_reduced_precision(precision: str, device: torch.device) -> bool:
+    require_choice("precision", precision, PRECISIONS)
+    return precision == "reduced" or (precision == "auto" and device.type != "cpu")
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """TF32, which GPUs use for convolutions by default, has only 10 bits of mantissa."""
+    backends: Any = torch.backends
+    switches = (backends.cuda.matmul, backends.cudnn.conv)
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            switch.fp32_precision = value
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """For code that draws from torch's global generators, which are put back afterwards."""
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng(devices=[] if on_cpu else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if not on_cpu:
+            torch.get_device_module(device).manual_seed(seed)
+        yield
+
+
+@dataclass(frozen=True)
+class Workers:
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, function: Callable[[], T]) -> T:
+        """Run `function` on the leader alone; every worker gets its result, or its input error."""
+        if self.count == 1:
+            return function()
+        outcome: list[Any] = [None]
+        if self.leads:
+            try:
+                outcome = [function()]
+            except InputError as error:
+                outcome = [error]
+        dist.broadcast_object_list(outcome)
+        if isinstance(outcome[0], InputError):
+            raise outcome[0]
+        result: T = outcome[0]
+        return result
+
+    def gather(self, items: list[T]) -> list[T]:
+        if self.count == 1:
+            return items
+        everyones: list[Any] = [None] * self.count
+        dist.all_gather_object(everyones, items)
+        return [item for share in everyones for item in share]
+
+    def wait(self) -> None:
+        if self.count > 1:
+            dist.all_reduce(torch.zeros(1))  # A barrier on the CPU, which needs no device to be named.
+
+    def mean(self, value: torch.Tensor) -> float:
+        value = value.cpu().clone()
+        if self.count > 1:
+            dist.all_reduce(value)
+        return float(value) / self.count
+
+
+@contextmanager
+def joined_workers(device: torch.device) -> Iterator[Workers]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+        yield Workers()
+        return
+    opened_here = not dist.is_initialized()
+    if opened_here:
+        backends = {"cpu": "gloo", device.type: dist.get_default_backend_for_device(device)}
+        # Workers wait for each other through downloads and whole attacks; torchrun ends them if one dies.
+        dist.init_process_group(",".join(map(":".join, backends.items())), timeout=timedelta(days=1))
+    try:
+        yield Workers(dist.get_rank(), dist.get_world_size())
+    finally:
+        if opened_here:
+            dist.destroy_process_group()

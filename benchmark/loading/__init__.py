@@ -1,0 +1,1 @@
+"""Checkpoints, hubs and users' code."""

@@ -1,0 +1,1 @@
+"""Run folders, their formats, and what makes two runs the same."""
