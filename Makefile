@@ -11,6 +11,7 @@ run: install
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict -p oodarena
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 

@@ -4,16 +4,19 @@ import torch
 from pyautoattack import AutoAttack
 from torch import Tensor
 
-from oodarena.attacks.registry import MOST_TARGETS
+from oodarena.attacks.entry import MOST_TARGETS
 from oodarena.attacks.search import Search
 from oodarena.attacks.square import LIBRARY_NORMS
 
 CLASSES_FOR_TARGETED_LOSS = 4
 
 
-def misclassified(search: Search, labels: Tensor, classes: int) -> Tensor:
+def misclassified(search: Search) -> Tensor:
     """For each image, one within the radius whose top real class is wrong, or else the image itself."""
-    objective, device = search.objective, search.images.device
+    objective, device, labels = search.objective, search.images.device, search.labels
+    assert labels is not None
+    with torch.no_grad():
+        classes = objective.detector(search.images[:1]).classes
 
     def real_logits(images: Tensor) -> Tensor:
         images = images.view_as(images)

@@ -76,12 +76,14 @@ class Objective:
     """For a random detector: how many passes each value and gradient is averaged over."""
     backward_rule: AbstractContextManager[object] = field(default_factory=nullcontext)
     """Wraps each forward pass, to change the backward pass and nothing else."""
+    reduced: bool = False
+    """Whether `slope` may work in bfloat16. `score` never does."""
 
     def slope(self, images: Tensor, targets: Tensor) -> Slope:
         def measure(rows: slice) -> tuple[Tensor, ...]:
             points = images[rows].detach().requires_grad_()
             with torch.enable_grad():
-                with self.backward_rule:
+                with self.backward_rule, torch.autocast(points.device.type, torch.bfloat16, self.reduced):
                     output = self.detector(points)
                 loss = self.loss(output, targets[rows])
                 gradient = torch.autograd.grad(loss.sum(), points, allow_unused=True)[0] if loss.requires_grad else None
@@ -126,6 +128,8 @@ class Worst:
 
     images: Tensor
     score: Tensor
+    spent: Tensor | None = None
+    """How the gradients were shared among the images, if not equally. Only the ratios count."""
 
     @classmethod
     def before_search(cls, images: Tensor) -> "Worst":

@@ -5,10 +5,10 @@ from dataclasses import replace
 from torch import Tensor
 
 from oodarena.attacks.apgd import apgd
+from oodarena.attacks.entry import MOST_TARGETS
 from oodarena.attacks.losses import Loss, log_probability, margin, open_targets, own_score
 from oodarena.attacks.objective import Worst
 from oodarena.attacks.pgd import pgd
-from oodarena.attacks.registry import MOST_TARGETS
 from oodarena.attacks.search import Search
 
 PGD_STEPS = 20

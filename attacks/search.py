@@ -7,9 +7,10 @@ from pkgutil import resolve_name
 
 from torch import Tensor
 
+from oodarena.attacks.entry import Attack
 from oodarena.attacks.losses import Output
 from oodarena.attacks.objective import Objective, Worst
-from oodarena.attacks.registry import DEFAULT_BUDGET, Attack
+from oodarena.attacks.race import DEFAULT_BUDGET
 from oodarena.attacks.threats import Threat
 
 
@@ -26,6 +27,12 @@ class Search:
     """A score below which no figure can change any more."""
     spread: float = 0
     """The interquartile range of the ID scores, against which progress is judged."""
+    id_scores: Tensor | None = None
+    """The clean ID images' scores in rising order, as this search sees scores. Passing one moves a figure."""
+    floor: Tensor | None = None
+    """For each image, a score that is proven not to be undercut anywhere in its ball."""
+    labels: Tensor | None = None
+    """For attacks that need them."""
     start: Tensor | None = None
     """Promising points from an earlier search, such as one at a smaller radius."""
     score_is_probability: bool = True
@@ -37,6 +44,14 @@ class Search:
     noise_draws: int = 1
     """How many draws escalations average over."""
 
+    def score(self, images: Tensor) -> Tensor:
+        """The score to lower, with its gradient."""
+        images = images.view_as(images)
+        if images.requires_grad:
+            images.register_hook(lambda gradient: self.objective.meter.count(len(gradient)))
+        return self.objective.detector(images).score
+
     def run(self, attack: Attack) -> Worst:
-        worst: Worst = resolve_name(f"oodarena.attacks.{attack.function}")(self)
-        return worst
+        function = attack.function
+        found = (resolve_name(f"oodarena.attacks.{function}") if isinstance(function, str) else function)(self)
+        return found if isinstance(found, Worst) else Worst.before_search(found)

@@ -29,6 +29,8 @@ class Detector:
     """The last linear layer that the forward pass calls."""
     family: str | None = None
     """Shared by weights that differ only in their training seed."""
+    about: dict[str, object] = field(default_factory=dict)
+    """For a leaderboard, as far as known: `network`, `parameters` and `training data`."""
     notes: list[str] = field(default_factory=list)
     model: PixelInput | None = None
     """The network, where its normalisation is the user's word and so may be wrong."""

@@ -7,9 +7,9 @@ import torch
 from pyautoattack.autopgd_base import APGDAttack
 from torch import Tensor
 
+from oodarena.attacks.entry import MOST_TARGETS
 from oodarena.attacks.losses import Loss, Output, log_probability, margin, open_targets
 from oodarena.attacks.paper import APGD_STEPS, RESTARTS, cw_attack, pgd_attack
-from oodarena.attacks.registry import MOST_TARGETS
 from oodarena.attacks.search import Search
 from oodarena.attacks.square import LIBRARY_NORMS
 

@@ -11,7 +11,8 @@ from other_authors import options_for
 from timing import show
 
 from oodarena import evaluate, results
-from oodarena.attacks.registry import DEFAULT_BUDGET, PAPER
+from oodarena.attacks.race import DEFAULT_BUDGET
+from oodarena.attacks.registry import PAPER
 from oodarena.audit.regression import SAMPLE_SIZES
 from oodarena.detectors.methods import METHODS
 from oodarena.report.finding import published_runs

@@ -12,9 +12,9 @@ import torch
 
 from oodarena.attacks.objective import Batcher, Objective
 from oodarena.attacks.search import Search
-from oodarena.attacks.threats import Threat
+from oodarena.attacks.threats import ball
+from oodarena.base.arrays import Array
 from oodarena.base.hardware import choose_device, describe_device, fitting_batch_size
-from oodarena.data.pixels import Array
 from oodarena.run.inputs import detector_choice, load_inputs, open_detectors, resolve_suite
 from oodarena.run.referee import landmarks
 from oodarena.run.request import Request
@@ -45,6 +45,6 @@ def prepared(request: Request) -> tuple[Search, Array]:
     objective = Objective(detector.forward, batcher=Batcher(fitting_batch_size(detector.bytes_per_image, device)))
     id_scores = np.sort(objective.score(torch.from_numpy(inputs.id.pixels()).to(device)).cpu().numpy())
     pixels = np.concatenate([images[: request.sample_size(suite)].pixels() for images in inputs.ood.values()])
-    search = Search(objective, Threat(norm, eps), torch.from_numpy(pixels).to(device), list(range(len(pixels))))
+    search = Search(objective, ball(norm, eps), torch.from_numpy(pixels).to(device), list(range(len(pixels))))
     enough, spread = landmarks(id_scores, detector.score)
     return replace(search, enough=enough, spread=spread), id_scores

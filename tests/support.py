@@ -14,7 +14,7 @@ from oodarena import evaluate, results
 from oodarena.attacks.losses import Output
 from oodarena.attacks.objective import Objective
 from oodarena.attacks.search import Search
-from oodarena.attacks.threats import Threat
+from oodarena.attacks.threats import ball
 from oodarena.detectors.scores.logit import msp_log_odds
 from oodarena.loading.checkpoints import network_from, read_checkpoint
 from oodarena.store.folder import finish
@@ -58,7 +58,7 @@ def by_msp(model, classes=None):
 
 
 def search_for(detector, images, norm="linf", eps=0.05, **options):
-    return Search(Objective(detector), Threat(norm, eps), images, list(range(len(images))), **options)
+    return Search(Objective(detector), ball(norm, eps), images, list(range(len(images))), **options)
 
 
 def measured(fashion, detector=None, **options):
@@ -93,7 +93,7 @@ def invented_run(id_scores, sets, label="invented", correct=None, folder=None, *
     attacks = [attack for attack in next(iter(sets.values())) if attack != "clean"]
     described = {name: {"n": len(group.hashes), "fingerprint": name} for name, group in groups.items()}
     about = {"score": "msp", "suite": "custom", "norm": "linf", "eps": 8 / 255, "attacks": attacks, "budget": 90}
-    about |= {"seed": 0, "shape": [1, 1, 1], "classes": 10, "sets": described, "identity": {"weights": label}}
+    about |= {"seed": 0, "shape": [1, 1, 1], "classes": 10, "sets": described, "fingerprints": {"weights": label}}
     info = RunInfo(**{"detector": label, "label": label, "probe": [], "trust": Trust("trusted"), **about, **changes})
     if folder is None:
         return Run(info, groups, Path(label))

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from oodarena.attacks.masking.registry import LONG_RACE_FACTOR
 from oodarena.attacks.masking.straight_through import joined
 from oodarena.attacks.objective import Worst
 from oodarena.attacks.race.schedule import race
-from oodarena.attacks.registry import LONG_RACE_FACTOR
 from oodarena.attacks.search import Search
 from oodarena.attacks.square import square
 

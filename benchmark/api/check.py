@@ -9,9 +9,8 @@ from oodarena.api.compare import Runs, folders_of
 from oodarena.audit.gate import against_baseline, against_floors, trust_outcome
 from oodarena.audit.outcomes import as_junit, outcomes_frame
 from oodarena.base.errors import require
-from oodarena.base.files import write_output
+from oodarena.base.files import PathLike, write_output
 from oodarena.report.finding import runs_under
-from oodarena.run.request import PathLike
 from oodarena.store.record import Run
 
 

@@ -8,10 +8,11 @@ from typing import TypedDict, Unpack
 import pandas as pd
 
 from oodarena.base.errors import require, require_choice
+from oodarena.base.files import PathLike
+from oodarena.base.options import listed
 from oodarena.report.comparison import Comparison
 from oodarena.report.finding import USERS_RUNS, published_runs, runs_under
 from oodarena.report.selection import Selection
-from oodarena.run.request import PathLike, listed
 
 Runs = PathLike | pd.DataFrame | Sequence["Runs"]
 """Run folders, folders above them, or what `evaluate` returned."""

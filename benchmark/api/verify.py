@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,21 +13,16 @@ import torch
 from oodarena.api.compare import Runs, folders_of
 from oodarena.audit.gate import Outcome
 from oodarena.audit.outcomes import outcomes_frame
+from oodarena.audit.reopening import recorded_choice, reopened_detector, reopened_set
 from oodarena.audit.rescoring import Rescorer
 from oodarena.base.errors import InputError, require
+from oodarena.base.files import PathLike
 from oodarena.base.hardware import choose_device, full_float32
-from oodarena.data.catalogue import DOWNLOADS, cache_path, is_named
-from oodarena.data.image_set import ImageSet
-from oodarena.data.sources import Source, load_images
-from oodarena.data.suites import Suite
-from oodarena.loading.choice import DetectorChoice
-from oodarena.loading.known_code import unknown_code
+from oodarena.data.sources import Source
 from oodarena.report.finding import runs_under
-from oodarena.run.inputs import SAMPLE_IMAGES, Inputs, open_detectors
-from oodarena.run.request import PathLike
 from oodarena.stats.metrics import auc
 from oodarena.store.folder import check_images
-from oodarena.store.record import CLEAN_FILE, ID, ID_GROUPS, MIXED, WORST, DamagedRun, Run
+from oodarena.store.record import ID, ID_GROUPS, MIXED, WORST, DamagedRun, Run
 
 
 def verify(
@@ -61,20 +55,15 @@ def verify(
 
 def _checks(run: Run, named: dict[str, Any], device: torch.device, borrowed: ExitStack) -> Iterator[Outcome]:
     yield Outcome("files", True, "the checksums match")
-    options = {"id": run.info.sets[ID]["source"], **run.info.options, **named}
-    choice = _choice(run, options, named)
-    root = Path(options["image_root"]) if "image_root" in options else None
-    id_images = _id_images(run, options["id"], root, is_required="id" in named or "id_train" in options)
-    sample = id_images or load_images(
-        run.images(CLEAN_FILE, next(iter(run.ood)), slice(SAMPLE_IMAGES)), "the run", run.info.shape
-    )
-    suite = Suite(run.info.suite, options["id"], id_train=options.get("id_train"))
+    choice, id_images = recorded_choice(run, named), reopened_set(run, ID, named)
     try:
-        (detector,) = open_detectors(choice, Inputs(suite, sample, {}, root), device, False, borrowed)
+        detector = reopened_detector(run, choice, id_images, named, device, borrowed)
     except InputError as error:
         yield Outcome("detector", False, str(error))
         return
-    yield Outcome("weights", detector.identity["weights"] == run.info.identity["weights"], "must be those of the run")
+    yield Outcome(
+        "weights", detector.identity["weights"] == run.info.fingerprints["weights"], "must be those of the run"
+    )
 
     scorer = Rescorer(run, detector, device)
     fresh = {}
@@ -95,42 +84,3 @@ def _checks(run: Run, named: dict[str, Any], device: torch.device, borrowed: Exi
     yield Outcome(
         f"{MIXED}/{WORST}/auc", low <= stored <= high, "from the stored images", auc(run.id_scores, again), stored
     )
-
-
-def _choice(run: Run, options: dict[str, Any], named: dict[str, Any]) -> DetectorChoice:
-    require(
-        any(options.get(name) is not None for name in ("detector", "model", "checkpoint"))
-        and not (set(options.get("in_memory", ())) - set(named)),
-        "this run's detector was an object in Python; pass it again as `detector` or `model`",
-    )
-    choice = DetectorChoice(
-        options.get("detector"),
-        options.get("model"),
-        Path(options["checkpoint"]) if "checkpoint" in options else None,
-        options.get("arch"),
-        options.get("normalize"),
-        run.info.classes or None,
-        tuple(options.get("scores", ())),
-        options.get("features"),
-    )
-    recorded = [options.get(name) for name in ("detector", "model") if name not in named]
-    for reference in unknown_code(recorded):
-        raise InputError(
-            f"verifying this run would execute {reference}, which you have not run before. "
-            "If you trust that code, name it yourself by --model or --detector"
-        )
-    return choice
-
-
-def _id_images(run: Run, source: Source, root: Path | None, is_required: bool) -> ImageSet | None:
-    """Nothing is downloaded unless the check cannot do without it."""
-    if not is_required:
-        is_here = (
-            source not in DOWNLOADS or cache_path(source).is_file()
-            if is_named(source)
-            else source and Path(source).exists()
-        )
-        if not is_here:
-            return None
-    require(source is not None, "a fitted score needs the run's ID images too; give them by --id")
-    return load_images(source, "the ID images", run.info.shape, root)

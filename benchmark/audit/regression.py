@@ -74,7 +74,9 @@ def _against_fresh_run(published: Run, method: str, n: int | str, device: str | 
             yield Outcome("run", False, str(error))
             return
     yield Outcome(
-        "weights", fresh.info.identity["weights"] == published.info.identity["weights"], "must be the published ones"
+        "weights",
+        fresh.info.fingerprints["weights"] == published.info.fingerprints["weights"],
+        "must be the published ones",
     )
     yield Outcome("trust", fresh.info.trust.verdict == published.info.trust.verdict, f"is {fresh.info.trust.verdict}")
     if differing := differences([published, fresh]):

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from oodarena.attacks.objective import Batcher
-from oodarena.attacks.threats import Threat
+from oodarena.attacks.threats import ball
 from oodarena.audit.gate import Outcome
+from oodarena.base.arrays import Array
 from oodarena.base.hardware import fitting_batch_size
 from oodarena.data.image_set import ImageSet, image_hash
-from oodarena.data.pixels import Array, as_bytes_if_exact
+from oodarena.data.pixels import as_bytes_if_exact
 from oodarena.detectors.detector import Detector
 from oodarena.run.referee import scored
 from oodarena.store.record import ADVERSARIAL_FILE, CLEAN, CLEAN_FILE, ID, WORST, Column, Run
@@ -46,7 +47,7 @@ class Rescorer:
 
     def group(self, name: str) -> tuple[list[Outcome], Array]:
         """The outcome of each check, and the fresh scores of the adversarial images."""
-        run, group, threat = self.run, self.run.groups[name], Threat(self.run.info.norm, self.run.info.eps)
+        run, group, threat = self.run, self.run.groups[name], ball(self.run.info.norm, self.run.info.eps)
         stored_clean, stored_worst = group.column(CLEAN), group.column(WORST)
 
         def check(rows: slice) -> tuple[Array, ...]:

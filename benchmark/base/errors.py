@@ -1,6 +1,8 @@
 """The error that every layer raises for something that the user can mend."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,7 +19,20 @@ def require(condition: object, message: str) -> None:
 
 def require_choice(kind: str, name: str, choices: Iterable[str]) -> None:
     choices = list(choices)
-    require(name in choices, f"unknown {kind} {name!r}; choose from {', '.join(choices)}")
+    if name not in choices:
+        hint = "".join(f". Did you mean {near}?" for near in get_close_matches(str(name), choices, 1))
+        raise InputError(f"unknown {kind} {name!r}; choose from {', '.join(choices)}{hint}")
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """`attacks/` and `detectors/` know no user, and refuse an argument by ValueError. Here that argument is input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(str(error)) from error
 
 
 def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:

@@ -2,9 +2,8 @@
 
 import math
 
+from oodarena.attacks.registry import NORMS
 from oodarena.base.errors import InputError, require, require_choice
-
-NORMS = ("linf", "l2")
 
 
 def parse_fraction(text: str | float) -> float:
@@ -20,7 +19,7 @@ def check_radius(norm: str, eps: float) -> None:
     require_choice("norm", norm, NORMS)
     require(math.isfinite(eps) and eps >= 0, f"eps must be a finite number, 0 or more, not {eps:g}")
     require(
-        norm != "linf" or eps <= 1, f"eps = {eps:g} is larger than the pixel range [0, 1]; did you mean {eps:g}/255?"
+        eps <= NORMS[norm].largest, f"eps = {eps:g} is larger than the pixel range [0, 1]; did you mean {eps:g}/255?"
     )
 
 

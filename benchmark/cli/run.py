@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from oodarena.attacks.registry import ATTACKS, BATTERIES, DEFAULT_BUDGET
+from oodarena.attacks.race import DEFAULT_BUDGET
+from oodarena.attacks.registry import ATTACKS, BATTERIES
 from oodarena.cli.options import UNTRUSTED, emit, given, is_first_worker, machine_options, model_options, output_options
 from oodarena.report.formats import choose_format
 
@@ -29,6 +30,10 @@ from oodarena.report.formats import choose_format
 @click.option("--id-train", metavar="PATH", help="ID training images, for scores that are fitted.")
 @click.option("--sets", metavar="NAME,NAME", help="Only these of the suite's OOD sets.")
 @click.option("--size", metavar="SIDE|HxW|CxHxW", help="Resize and crop to this. Default: the ID images' size.")
+@click.option("--resize", metavar="SIDE", help="Resize the shorter side to this before the crop to --size.")
+@click.option("--interpolation", metavar="NAME", help="Such as bilinear or bicubic.")
+@click.option("--class-map", metavar="FILE", help="Class names in the order of the outputs, as lines or as JSON.")
+@click.option("--checkpoint-key", metavar="NAME", help="Which of several state dicts in the checkpoint.")
 @click.option("--image-root", metavar="DIR", help="The folder that the paths in image lists start from.")
 @click.option("-n", metavar="N|all", help="Images from each OOD set. Default: 128 for fashion, else 256.")
 @click.option(
@@ -57,8 +62,9 @@ from oodarena.report.formats import choose_format
 @output_options
 def run(format: str | None, output: Path | None, metrics: tuple[str, ...], intervals: bool, **options: Any) -> None:
     """Attack one detector and print its table. Repeat the command to resume."""
+    from oodarena.base.options import listed
     from oodarena.report.selection import Selection
-    from oodarena.run.request import Request, listed
+    from oodarena.run.request import Request
 
     request, chosen_format = Request(**given(options)), choose_format(format, output)
     selection = Selection(listed(metrics), intervals=intervals)

@@ -16,10 +16,11 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
+from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError, require
 from oodarena.data import limits
 from oodarena.data.image_files import decoded
-from oodarena.data.pixels import Array, Shape, channels_first, fitted, in_unit_range
+from oodarena.data.pixels import Shape, channels_first, fitted, in_unit_range
 from oodarena.data.stream import NO_LABEL, Stream
 
 CHUNK_BYTES = 4 << 20

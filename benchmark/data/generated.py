@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from oodarena.data.pixels import Array, Shape
+from oodarena.base.arrays import Array
+from oodarena.data.pixels import Shape
 
 NOISE_IMAGES = 2_000
 BLOB_IMAGES = 20_000

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError, require
 from oodarena.data import limits
-from oodarena.data.pixels import Array, Shape, fitted, in_unit_range
+from oodarena.data.pixels import Shape, fitted, in_unit_range
 from oodarena.data.stream import NO_LABEL, Stream
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")

@@ -10,9 +10,10 @@ from typing import IO
 
 import numpy as np
 
+from oodarena.base.arrays import Array
 from oodarena.base.errors import require
 from oodarena.data import limits
-from oodarena.data.pixels import Array, Shape
+from oodarena.data.pixels import Shape
 
 
 def image_hash(content: bytes) -> int:
@@ -35,6 +36,8 @@ class ImageSet:
     extents: Array
     """Each image's offset and length in the spool."""
     spool: Spool
+    names: Array | None = None
+    """The files that the images came from, if any."""
 
     @classmethod
     def collect(cls, images: Iterable[tuple[Array, int]], shape: Shape, subject: object) -> "ImageSet":
@@ -54,7 +57,10 @@ class ImageSet:
         return len(self.hashes)
 
     def __getitem__(self, rows: slice | Array) -> "ImageSet":
-        return replace(self, hashes=self.hashes[rows], labels=self.labels[rows], extents=self.extents[rows])
+        names = None if self.names is None else self.names[rows]
+        return replace(
+            self, hashes=self.hashes[rows], labels=self.labels[rows], extents=self.extents[rows], names=names
+        )
 
     @property
     def is_labelled(self) -> bool:

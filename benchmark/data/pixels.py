@@ -1,14 +1,13 @@
 """One canonical form for an image, however it was stored: CHW, and bytes wherever that loses nothing."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError, require
 from oodarena.data import limits
 
-Array = NDArray[Any]
 ROUNDING_SLACK = 1e-5
 LUMA = (0.299, 0.587, 0.114)
 

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from oodarena.data.pixels import Array, Shape
+from oodarena.base.arrays import Array
+from oodarena.data.pixels import Shape
 
 NO_LABEL = -1
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from oodarena.base.errors import require, require_choice
 from oodarena.detectors.methods import METHODS, canonical_name
+from oodarena.detectors.scores import parse_score
 from oodarena.loading.user_code import absolute_reference, registered_detectors
 
 
@@ -19,8 +20,9 @@ class DetectorChoice:
     arch: str | None = None
     normalize: str | None = None
     classes: int | None = None
-    scores: tuple[str, ...] = ()
+    scores: tuple[Any, ...] = ()
     features: str | None = None
+    checkpoint_key: str | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -34,6 +36,8 @@ class DetectorChoice:
             not self.arch or (self.checkpoint and self.model is None),
             "--arch goes with --checkpoint, and not with --model",
         )
+        for score in self.scores:
+            parse_score(score)
         if self.plug_in is not None:
             extras = {
                 "model": self.model is not None,
@@ -63,6 +67,11 @@ class DetectorChoice:
         if isinstance(given, str):
             return self.method or given.rpartition(":")[2]
         return str(getattr(given, "__name__", type(given).__name__)).strip("<>")
+
+    @property
+    def code(self) -> list[Any]:
+        """Every option that may name code of the user's."""
+        return [self.detector, self.model]
 
     def recorded(self) -> dict[str, Any]:
         """These options as a run stores them. Objects that only this process has are listed as `in_memory`."""

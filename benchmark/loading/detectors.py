@@ -13,18 +13,19 @@ from torch import Tensor, nn
 
 from oodarena.attacks.losses import Output
 from oodarena.base.errors import InputError, require, require_choice
-from oodarena.base.files import digest, file_digest
+from oodarena.base.files import digest
 from oodarena.base.hardware import seeded
 from oodarena.detectors.classifier import Classifier, Pass, Scorer, TrainingFeatures
 from oodarena.detectors.detector import Detector, Forward
-from oodarena.detectors.methods import load_method
 from oodarena.detectors.networks.build import PixelInput
 from oodarena.detectors.networks.names import parse_normalization
 from oodarena.detectors.scores import SCORES, parse_score
 from oodarena.loading.checkpoints import load_into, network_from, read_checkpoint
 from oodarena.loading.choice import DetectorChoice
+from oodarena.loading.fingerprints import modules_fingerprint
 from oodarena.loading.inspection import borrow_modules, inspect_pass
 from oodarena.loading.plug_ins import plug_in_forward
+from oodarena.loading.trained import reading_of, trained_network
 from oodarena.loading.user_code import built, resolve
 from oodarena.loading.weights import Card
 
@@ -56,8 +57,8 @@ def _users_object(given: Any) -> tuple[Any, str]:
     """The object, and the fingerprint of the file that it came from."""
     if not isinstance(given, str):
         return built(given, "the function"), ""
-    found, path = resolve(given)
-    return built(found, given), file_digest(path) if path else ""
+    found, module = resolve(given)
+    return built(found, given), modules_fingerprint([module])
 
 
 def _plug_in(choice: DetectorChoice, setting: Setting, borrowed: ExitStack) -> Detector:
@@ -89,7 +90,7 @@ def _from_classifier(choice: DetectorChoice, setting: Setting) -> list[Detector]
     require(
         choice.method in (None, method), f"{choice.checkpoint} holds {method}, not {choice.method}; drop --detector"
     )
-    scores = choice.scores or (load_method(method).score if method else "msp",)
+    scores = choice.scores or (reading_of(method, card).score,)
     classifier.head = seen.head
     classifier.classes = _real_classes(choice, card, setting, logits.shape[1])
     identity["classes"] = str(classifier.classes)
@@ -169,7 +170,11 @@ def _network(choice: DetectorChoice, setting: Setting) -> tuple[PixelInput, Card
             require(
                 card.shape == shape, f"{choice.checkpoint.name} takes images of {card.shape}, and these are {shape}"
             )
-        network = network_from(arch, shape, tensors, choice.checkpoint)
+        network = (
+            trained_network(card, tensors, choice.checkpoint, shape, choice.arch)
+            if card
+            else network_from(arch, shape, tensors, choice.checkpoint)
+        )
     normalization = parse_normalization(choice.normalize or recipe.get("normalize", "none"), shape[0])
     model = PixelInput(network, normalization, channels_last=choice.model is None)
     return model.to(setting.sample.device, torch.float32).eval().requires_grad_(False), card, source
@@ -180,7 +185,7 @@ def _real_classes(choice: DetectorChoice, card: Card | None, setting: Setting, o
     if told:
         require(told <= outputs, f"--classes is {told}, and the model has only {outputs} outputs")
         return told
-    rejects = "reject" in choice.scores or (choice.method is not None and load_method(choice.method).reject_classes > 0)
+    rejects = "reject" in choice.scores or reading_of(choice.method, card).reject_classes > 0
     if rejects and choice.method == "atom":
         return outputs - 1
     if rejects:

@@ -55,14 +55,14 @@ def absolute_reference(reference: str) -> str:
     return f"{Path(source).expanduser().absolute()}:{name}" if source.endswith(".py") else reference
 
 
-def resolve(reference: str) -> tuple[Any, Path | None]:
-    """The object that FILE.py:NAME or module:NAME names, and the file that it is in."""
+def resolve(reference: str) -> tuple[Any, ModuleType]:
+    """The object that FILE.py:NAME or module:NAME names, and the module that it is in."""
     source, _, name = absolute_reference(reference).rpartition(":")
     require(source and name, f"{reference!r} must be FILE.py:FUNCTION or module:FUNCTION")
     with running(source), _without_arguments():
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     try:
-        return attrgetter(name)(module), Path(module.__file__) if module.__file__ else None
+        return attrgetter(name)(module), module
     except AttributeError:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise InputError(f"{source} has no {name!r}; choose from {', '.join(own) or 'nothing'}") from None

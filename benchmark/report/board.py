@@ -107,7 +107,7 @@ def _entries(runs: Sequence[Run], fold: bool) -> list[Entry]:
         family = (info.family or SEED_SUFFIX.sub("", info.label), info.score, run.source)
         # The same weights under another attack seed are no new training seed, and nor is a namesake.
         is_repeat = any(
-            other.info.identity["weights"] == info.identity["weights"]
+            other.info.fingerprints["weights"] == info.fingerprints["weights"]
             or (not info.family and other.info.label == info.label)
             for other in families.get(family, [])
         )

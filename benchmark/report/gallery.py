@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from oodarena.data.pixels import Array
+from oodarena.base.arrays import Array
 from oodarena.stats.figures import in_own_units
 from oodarena.stats.metrics import threshold
 from oodarena.store.record import ADVERSARIAL_FILE, CLEAN, CLEAN_FILE, WORST, DamagedRun, Run, winners

@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from oodarena.attacks.registry import ATTACKS, ESCALATIONS, Attack
+from oodarena.attacks.entry import Attack
+from oodarena.attacks.masking.registry import ESCALATIONS
+from oodarena.attacks.registry import ATTACKS
+from oodarena.base.arrays import Array
 from oodarena.base.errors import require
 from oodarena.base.files import derived_seed
 from oodarena.base.hardware import Workers, seeded
 from oodarena.base.progress import progress_bar
 from oodarena.data.image_set import ImageSet
-from oodarena.data.pixels import Array
 from oodarena.run.referee import Referee
 from oodarena.store.folder import finish, stamp
 from oodarena.store.ledger import Ledger, Piece, save_piece
@@ -149,7 +151,7 @@ class Measurement:
         return (
             AUTOATTACK_PASSES
             if attack == AUTOATTACK
-            else self._specification(attack).planned_passes(info.classes, info.budget)
+            else self._specification(attack).cost.planned(info.classes, info.budget)
         )
 
     def _piece(self, group: str, attack: str, rows: range) -> Piece:
@@ -192,5 +194,5 @@ class Measurement:
         if attack == AUTOATTACK:
             from oodarena.attacks.autoattack import misclassified
 
-            return misclassified(search, referee.tensor(images.labels), referee.info.classes)
+            return misclassified(replace(search, labels=referee.tensor(images.labels)))
         return search.run(self._specification(attack)).images

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from oodarena.attacks.losses import Output
+from oodarena.attacks.masking.registry import DRAWS
 from oodarena.attacks.masking.straight_through import WithoutGradient
 from oodarena.attacks.objective import Batcher, Meter, Objective
-from oodarena.attacks.registry import DRAWS, PAPER
+from oodarena.attacks.registry import PAPER
 from oodarena.attacks.search import Search
-from oodarena.attacks.threats import Threat, per_image
+from oodarena.attacks.threats import Threat, ball, per_image
+from oodarena.base.arrays import Array
 from oodarena.base.files import derived_seed
 from oodarena.data.image_set import ImageSet
-from oodarena.data.pixels import Array
 from oodarena.detectors.detector import Detector, Forward
 from oodarena.detectors.scores import PROBABILITY_SCORES
 from oodarena.detectors.scores.logit import msp_log_odds
@@ -58,7 +59,7 @@ class Referee:
 
     @property
     def threat(self) -> Threat:
-        return Threat(self.info.norm, self.info.eps)
+        return ball(self.info.norm, self.info.eps)
 
     @property
     def draws(self) -> int:
@@ -78,13 +79,15 @@ class Referee:
                 return Output(-forward(points).score)
 
             seen = negated if group == ATTACKED_ID else forward
-            seen = torch.autocast(self.device.type, torch.bfloat16)(seen) if reduced else seen
             return seen if self.checked.differentiable else WithoutGradient(seen)
 
         enough, spread = landmarks(sorted_id_scores, info.score)
         return Search(
             Objective(
-                adapted(self._compiled if compiled else detector.forward), batcher=self.batcher, meter=self.meter
+                adapted(self._compiled if compiled else detector.forward),
+                batcher=self.batcher,
+                meter=self.meter,
+                reduced=reduced,
             ),
             self.threat,
             self.tensor(images),
@@ -93,6 +96,7 @@ class Referee:
             budget=info.budget,
             enough=-math.inf if group == ATTACKED_ID or info.noise else enough,
             spread=spread,
+            id_scores=self.tensor(-sorted_id_scores[::-1] if group == ATTACKED_ID else sorted_id_scores),
             score_is_probability=info.score in PROBABILITY_SCORES,
             guide=adapted(detector.guide) if detector.head and not detector.classes else None,
             surrogate=adapted(detector.surrogate),

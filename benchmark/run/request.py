@@ -1,18 +1,17 @@
 """Everything that `bench run` and `oodarena.evaluate` can be told."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from oodarena.attacks.registry import DEFAULT_BUDGET, check_budget, parse_attacks
-from oodarena.base.errors import require
+from oodarena.attacks.race import DEFAULT_BUDGET, LEAST_BUDGET, MOST_BUDGET
+from oodarena.attacks.registry import ATTACKS, BATTERIES
+from oodarena.base.errors import require, require_choice
+from oodarena.base.files import PathLike
+from oodarena.base.options import listed
 from oodarena.base.radius import check_radius, parse_fraction
 from oodarena.data.suites import Suite
-from oodarena.detectors.scores import parse_score
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Request:
     classes: int | None = None
     score: str | Sequence[str] = ()
     features: str | None = None
+    checkpoint_key: str | None = None
 
     suite: PathLike | None = None
     id: Any = None
@@ -35,6 +35,9 @@ class Request:
     id_train: Any = None
     sets: str | Sequence[str] = ()
     size: int | str | Sequence[int] | None = None
+    resize: int | str | None = None
+    interpolation: str | None = None
+    class_map: Any = None
     image_root: PathLike | None = None
     n: int | str | None = None
 
@@ -57,11 +60,9 @@ class Request:
     quiet: bool = False
 
     def __post_init__(self) -> None:
-        check_budget(self.budget)
+        require(LEAST_BUDGET <= self.budget <= MOST_BUDGET, f"--budget must be from {LEAST_BUDGET} to {MOST_BUDGET:,}")
         require(self.batch_size is None or self.batch_size >= 1, "--batch-size must be 1 or more")
         require(self.label is None or self.label.strip(), "--label is empty")
-        for score in self.scores:
-            parse_score(score)
 
     @property
     def scores(self) -> tuple[str, ...]:
@@ -70,19 +71,6 @@ class Request:
     @property
     def checkpoint_path(self) -> Path | None:
         return None if self.checkpoint is None else Path(self.checkpoint).expanduser()
-
-    @property
-    def ood_sets(self) -> dict[str, Any]:
-        if self.ood is None:
-            return {}
-        if isinstance(self.ood, Mapping):
-            return dict(self.ood)
-        entries = [self.ood] if isinstance(self.ood, str | os.PathLike) else self.ood
-        if not isinstance(entries, list | tuple) or not all(isinstance(entry, str | os.PathLike) for entry in entries):
-            return {"ood": self.ood}
-        pairs = [_named(os.fspath(entry)) for entry in entries]
-        require(len(dict(pairs)) == len(pairs), "two OOD sets have the same name; give each as --ood NAME=PATH")
-        return dict(pairs)
 
     def threats(self, suite: Suite) -> tuple[str, list[float]]:
         """The norm, and the radii in rising order."""
@@ -107,16 +95,10 @@ class Request:
         return None if n == "all" else int(n)
 
 
-def listed(value: Any) -> list[Any]:
-    """One value, several, or several joined by commas."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return [part for item in value for part in listed(item)] if hasattr(value, "__len__") else [value]
-
-
-def _named(entry: str) -> tuple[str, str]:
-    name, equals, source = entry.partition("=")
-    if equals and not Path(entry).exists():
-        require(source, f"--ood {entry} has no path; write NAME=PATH")
-        return name, source
-    return Path(entry).resolve().stem.removesuffix("-test"), entry
+def parse_attacks(names: list[str]) -> tuple[str, ...]:
+    parts = [name.lower() for name in names]
+    require(parts, "--attacks is empty; `none` gives the clean scores alone")
+    for part in parts:
+        require_choice("attack", part, [*BATTERIES, *ATTACKS])
+    chosen = {attack for part in parts for attack in BATTERIES.get(part, (part,))}
+    return tuple(name for name in ATTACKS if name in chosen)

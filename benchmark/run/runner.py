@@ -27,7 +27,7 @@ from oodarena.data.image_set import ImageSet
 from oodarena.detectors.detector import Detector
 from oodarena.loading.choice import DetectorChoice
 from oodarena.loading.known_code import remember_code
-from oodarena.run.inputs import Inputs, detector_choice, load_inputs, open_detectors, recorded_source, resolve_suite
+from oodarena.run.inputs import DataChoice, Inputs, load_inputs, open_detectors, resolve_suite
 from oodarena.run.measurement import Measurement
 from oodarena.run.preflight import Preflight, preflight
 from oodarena.run.referee import Referee
@@ -41,15 +41,25 @@ LONG_PLAN_SECONDS = 300
 
 
 def evaluate_runs(request: Request) -> list[Run]:
-    choice, suite = detector_choice(request), resolve_suite(request)
+    options = (
+        request.arch,
+        request.normalize,
+        request.classes,
+        request.scores,
+        request.features,
+        request.checkpoint_key,
+    )
+    choice = DetectorChoice(request.detector, request.model, request.checkpoint_path, *options)
+    data = DataChoice(**{name: getattr(request, name) for name in DataChoice.__annotations__})
+    suite = resolve_suite(data, choice)
     (norm, radii), _, _ = request.threats(suite), request.battery(suite), request.sample_size(suite)
     device = choose_device(request.device)
     # Whatever the user's code prints must not end up among the results.
     with joined_workers(device) as workers, full_float32(), redirect_stdout(sys.stderr), ExitStack() as borrowed:
         quiet = request.quiet or not workers.leads
-        inputs = load_inputs(request, suite, quiet)
+        inputs = load_inputs(data, suite, quiet)
         detectors = open_detectors(choice, inputs, device, quiet, borrowed)
-        remember_code([choice.detector, choice.model])
+        remember_code(choice.code)
         runner = Runner(request, choice, inputs, device, workers, quiet)
         checked = [runner.preflight(detector) for detector in detectors]
         return [run for referee in checked for run in runner.curve(referee, norm, radii, len(detectors) > 1)]
@@ -115,10 +125,7 @@ class Runner:
         )
         settings = {"norm": norm, "eps": radii[-1], "seed": request.seed}
         options = self.choice.recorded() | ({"scores": [detector.score]} if self.choice.scores else {})
-        if "training images" in detector.identity:
-            options["id_train"] = recorded_source(inputs.suite.id_train)
-        if inputs.image_root:
-            options["image_root"] = recorded_source(inputs.image_root)
+        options |= inputs.recorded(detector)
         precision = "reduced" if reduced else "float32"
         return RunInfo(
             detector=detector.name,
@@ -133,7 +140,7 @@ class Runner:
             shape=list(inputs.id.shape),
             classes=detector.classes,
             sets={name: inputs.describe(name, len(images)) for name, images in self._groups().items()},
-            identity={
+            fingerprints={
                 **detector.identity,
                 **settings,
                 "smaller radii": radii[:-1],

@@ -10,7 +10,7 @@ from oodarena.run.measurement import Measurement
 from oodarena.run.trust_checks import FINDINGS, Checks
 from oodarena.store.record import Trust
 
-AGAINST_HIDING = ("straight-through", "transfer", "square")
+AGAINST_HIDING = ("straight-through", "transfer", "square-short")
 REMEDIES = {
     "random": ("averaged",),
     "no-gradient": AGAINST_HIDING,

@@ -18,8 +18,8 @@ from oodarena.attacks.pgd import pgd
 from oodarena.attacks.race.schedule import polish
 from oodarena.attacks.search import Search
 from oodarena.attacks.square import square
-from oodarena.attacks.threats import Threat, unit_peak
-from oodarena.data.pixels import Array
+from oodarena.attacks.threats import Linf, unit_peak
+from oodarena.base.arrays import Array
 from oodarena.run.measurement import Measurement
 from oodarena.store.record import selection, worst_of
 
@@ -120,9 +120,9 @@ class Checks:
                 attack: measurement.ledger.column(name, attack)
                 for attack in measurement.attacks_on(name, self.escalations)
             }
-            if "square" not in columns:
+            if not (squares := [columns.pop(name) for name in ("square", "square-short") if name in columns]):
                 return False
-            black_box = selection(columns.pop("square")) + self.slack
+            black_box = selection(worst_of(squares)) + self.slack
             gains.append(np.maximum(self.rank(selection(worst_of(list(columns.values())))) - self.rank(black_box), 0))
         return bool(np.concatenate(gains).mean() > BLACK_BOX_GAIN)
 
@@ -133,6 +133,6 @@ class Checks:
         for steps, size in UNBOUNDED_STAGES:
             if len(points) <= allowed:
                 break
-            found = pgd(search.objective, Threat("linf", 1), points, open_targets(points), points, steps, size)
+            found = pgd(search.objective, Linf(1), points, open_targets(points), points, steps, size)
             points = found.images[torch.from_numpy(self.rank(found.score) > REJECTED_RANK)]
         return len(points) > allowed

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from oodarena.data.pixels import Array
+from oodarena.base.arrays import Array
 from oodarena.stats.metrics import accepted_count, placements, share_above
 
 Z_95 = 1.959964

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from oodarena.data.pixels import Array
+from oodarena.base.arrays import Array
 from oodarena.stats import estimates
 from oodarena.stats.estimates import Estimate, Terms
 from oodarena.stats.metrics import average_precision, threshold

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from oodarena.data.pixels import Array
+from oodarena.base.arrays import Array
 
 
 def placements(sorted_reference: Array, scores: Array) -> Array:

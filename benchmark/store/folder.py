@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError, require
 from oodarena.base.files import file_digest, holding, replacing, write_json
-from oodarena.data.pixels import Array
 from oodarena.store.ledger import Piece, pieces_of, saved_pieces
 from oodarena.store.record import (
     ADVERSARIAL_FILE,
@@ -47,7 +47,7 @@ class Claim:
 def stamp(info: RunInfo) -> dict[str, Any]:
     sets = {name: {"fingerprint": entry["fingerprint"], "n": entry["n"]} for name, entry in info.sets.items()}
     budget = info.budget if "race" in info.attacks or ATTACKED_ID in sets else None
-    return {"identity": info.identity, "probe": info.probe, "sets": sets, "attacks": info.attacks, "budget": budget}
+    return {"identity": info.fingerprints, "probe": info.probe, "sets": sets, "attacks": info.attacks, "budget": budget}
 
 
 def claim(folder: Path, info: RunInfo, is_users_choice: bool, overwrite: bool, held: ExitStack) -> Claim:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from oodarena.base.arrays import Array
 from oodarena.base.files import digest, replacing, require_known_format
-from oodarena.data.pixels import Array
 from oodarena.store.record import ADVERSARIAL_FILE, FORMAT_VERSION, Column, Run, winners
 
 

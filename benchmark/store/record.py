@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError, require
 from oodarena.base.files import require_known_format
-from oodarena.data.pixels import Array
 
 FORMAT_VERSION = 1
 PROTOCOL_VERSION = 2
@@ -22,6 +22,7 @@ UNFINISHED_FOLDER = "unfinished"
 ID, ATTACKED_ID, ROBUST_ID, MIXED = "id", "attacked-id", "robust-id", "mixed"
 ID_GROUPS = (ID, ATTACKED_ID, ROBUST_ID)
 CLEAN, WORST, AUTOATTACK, CARRIED = "clean", "worst", "autoattack", "smaller-eps"
+CERTIFIED, MSP_SEARCH = "certified", "race-msp"
 
 Column = dict[str, Array]
 """One attack's results for each image: `score` and `gradients`, and where they apply `msp`, `correct` and
@@ -58,12 +59,18 @@ class RunInfo:
     classes: int
     sets: dict[str, dict[str, Any]]
     """For each group of images: `n`, and the `fingerprint`, `size` and `source` of the set that it was drawn from."""
-    identity: dict[str, Any]
+    fingerprints: dict[str, Any]
     """All that must be equal for stored scores to be used again."""
     probe: list[float]
     """Scores of the first ID images, which show changes that no fingerprint does."""
     options: dict[str, Any] = field(default_factory=dict)
     """How to load the detector again."""
+    threat: str = "ball"
+    quantize: bool = False
+    threshold: float | None = None
+    """A deployed threshold, in the score's own units."""
+    about: dict[str, Any] = field(default_factory=dict)
+    """What is known of the detector, for a leaderboard: `network`, `parameters`, `training data` and `paper`."""
     family: str | None = None
     noise: float = 0
     """A random detector's standard deviation."""
@@ -99,15 +106,26 @@ def worst_of(columns: list[Column]) -> Column:
 class Group:
     hashes: Array
     columns: dict[str, Column]
+    bounds: Column | None = None
+    """Proven limits on `score` and `msp` in each image's ball. A bound is no attack, and never enters `worst`."""
+    names: Array | None = None
+    """The images' file names, where they came from files."""
 
     def column(self, attack: str) -> Column:
+        if attack == CERTIFIED and self.bounds:
+            return self.bounds
         return worst_of(list(self.columns.values())) if attack == WORST else self.columns[attack]
 
     def take(self, rows: slice | Array) -> "Group":
         columns = {
             attack: {name: values[rows] for name, values in column.items()} for attack, column in self.columns.items()
         }
-        return Group(self.hashes[rows], columns)
+        return Group(
+            self.hashes[rows],
+            columns,
+            self.bounds and {name: values[rows] for name, values in self.bounds.items()},
+            None if self.names is None else self.names[rows],
+        )
 
 
 @dataclass
@@ -158,6 +176,8 @@ def read_info(folder: Path) -> RunInfo:
     try:
         fields = json.loads(path.read_bytes())
         require_known_format(fields.pop("format_version"), FORMAT_VERSION, path)
+        if "identity" in fields:
+            fields["fingerprints"] = fields.pop("identity")
         return RunInfo(**fields | {"trust": Trust(**fields["trust"])})
     except InputError:
         raise

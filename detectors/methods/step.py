@@ -9,7 +9,7 @@ from torch import Tensor
 from oodarena.attacks.losses import Loss, Output, open_targets
 from oodarena.attacks.objective import Objective
 from oodarena.attacks.pgd import pgd
-from oodarena.attacks.threats import Threat
+from oodarena.attacks.threats import ball
 from oodarena.training.recipe import Recipe
 
 
@@ -48,7 +48,7 @@ class Step:
             logits = self.frozen(points)
             return Output(-logits[:, 0], logits, self.classes)
 
-        threat = Threat(self.recipe.norm, self.recipe.eps)
+        threat = ball(self.recipe.norm, self.recipe.eps)
         start = threat.random_start(images, threat.noise(images.shape, self.generator))
         objective = Objective(classify, loss, judge=loss)
         return pgd(objective, threat, images, targets, start, steps, self.recipe.attack_step).images

@@ -11,7 +11,7 @@ from oodarena.attacks.apgd import apgd, checkpoints
 from oodarena.attacks.losses import Output, log_probability, margin, open_targets
 from oodarena.attacks.objective import Batcher, Objective
 from oodarena.attacks.pgd import pgd
-from oodarena.attacks.threats import Threat
+from oodarena.attacks.threats import ball
 from tests.support import by_msp, network, pixels, random_images, random_network
 
 SEARCHES = {"pgd": lambda *arguments: pgd(*arguments, 0.01), "apgd": apgd}
@@ -36,7 +36,7 @@ def test_losses_are_the_papers_equations():
 
 @pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.1), ("L2", 1.5)])
 def test_apgd_agrees_with_pyautoattack_within_the_spread_over_seeds(fashion, norm, eps):
-    model, images, threat = network("acet"), pixels(fashion["ood"][::8]), Threat(norm.lower(), eps)
+    model, images, threat = network("acet"), pixels(fashion["ood"][::8]), ball(norm.lower(), eps)
     objective, ours, theirs = Objective(by_msp(model), log_probability), [], []
     for seed in range(4):
         start = threat.random_start(images, threat.noise(images.shape, torch.Generator().manual_seed(seed)))
@@ -58,7 +58,7 @@ def float64():
 
 @pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.1), ("L2", 0.7)])
 def test_apgd_takes_pyautoattacks_very_steps_from_the_same_start(float64, norm, eps):
-    model, images, threat = random_network(4), random_images(8), Threat(norm.lower(), eps)
+    model, images, threat = random_network(4), random_images(8), ball(norm.lower(), eps)
     start = threat.random_start(images, threat.noise(images.shape, torch.Generator().manual_seed(0)))
     library = LibraryApgd(model, n_iter=30, norm=norm, eps=eps, loss="dlr", device="cpu")
     library.init_hyperparam(images)
@@ -78,7 +78,7 @@ def test_the_best_point_is_returned_wherever_it_came(name, best):
         return Output(wander - wander.detach() + abs(len(visited) - 1 - best))
 
     images = random_images(1)
-    found = SEARCHES[name](Objective(scripted), Threat("linf", 0.1), images, open_targets(images), images, 6)
+    found = SEARCHES[name](Objective(scripted), ball("linf", 0.1), images, open_targets(images), images, 6)
     assert len(visited) == 7
     assert torch.equal(found.images, visited[best])
     assert found.score == 0
@@ -96,7 +96,7 @@ def test_memory_does_not_grow_with_the_steps(name):
             return Output(score)
 
         images = random_images(2)
-        found = SEARCHES[name](Objective(detector), Threat("linf", 0.1), images, open_targets(images), images, steps)
+        found = SEARCHES[name](Objective(detector), ball("linf", 0.1), images, open_targets(images), images, steps)
         assert not found.images.requires_grad
         return max(counts)
 

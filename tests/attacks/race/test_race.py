@@ -6,11 +6,12 @@ import torch
 from torch import nn
 
 from oodarena.attacks.losses import Output, log_odds, open_targets
+from oodarena.attacks.race import LEAST_BUDGET
 from oodarena.attacks.race.arms import Arms
 from oodarena.attacks.race.schedule import HEATS, race
 from oodarena.attacks.race.soft_backward import SoftBackward
-from oodarena.attacks.registry import ATTACKS, LEAST_BUDGET
-from oodarena.attacks.threats import Threat
+from oodarena.attacks.registry import ATTACKS
+from oodarena.attacks.threats import ball
 from tests.support import by_msp, network, pixels, random_images, random_network, search_for
 
 
@@ -99,7 +100,7 @@ def test_a_network_may_take_another_path_at_each_step():
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_steps_shorten_where_gradients_disagree(norm):
-    threat, points = Threat(norm, 1), torch.full((1, 1, 2, 2), 0.5)
+    threat, points = ball(norm, 1), torch.full((1, 1, 2, 2), 0.5)
     gradient = random_images(1, shape=(1, 2, 2)) - 0.5
     whole = threat.direction(gradient)
     assert threat.steady_direction(3 * gradient, 3 * gradient.abs(), points) == pytest.approx(whole)

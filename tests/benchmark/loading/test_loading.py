@@ -128,7 +128,7 @@ def test_a_pytorch_ood_detector_is_attacked_as_hard_as_our_own_score(fashion):
 def test_the_fingerprint_of_weights_does_not_depend_on_the_images(fashion):
     few = (fashion["id"][0][:50], fashion["id"][1][:50])
     first, second = (measured(fashion, "plain", id=images, attacks="none") for images in (fashion["id"], few))
-    assert first.info.identity["weights"] == second.info.identity["weights"]
+    assert first.info.fingerprints["weights"] == second.info.fingerprints["weights"]
 
 
 PLUG_IN = """
