@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from oodarena.base.errors import require
+from oodarena.base.errors import require, require_choice
 from oodarena.base.files import file_name
 from oodarena.base.hardware import choose_device, joined_workers
 from oodarena.base.radius import parse_fraction
 from oodarena.data.sources import Source, load_images
 from oodarena.data.suites import Suite, find_suite
-from oodarena.detectors.methods import canonical_name, load_method
+from oodarena.detectors.methods import METHODS, canonical_name, load_method
 from oodarena.detectors.methods.method import Method
 from oodarena.training.batches import TrainingData
 from oodarena.training.job import Job, run_job
@@ -36,6 +36,7 @@ def train(
     **settings: Any,
 ) -> Path:
     """Train a detector, or resume, and return its weights file. `settings` override fields of the `Recipe`."""
+    require_choice("detector", canonical_name(detector), METHODS)
     name, method = canonical_name(detector), load_method(detector)
     home = Suite() if suite is None and id_train is not None else find_suite(suite or "fashion")
     settings |= {key: parse_fraction(settings[key]) for key in ("eps", "attack_step") if key in settings}

@@ -1,24 +1,31 @@
 """Training methods, one in each file. Naming them imports no torch."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
-
-from oodarena.base.errors import look_up
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from oodarena.detectors.methods.method import Method
 
 ENTRY_POINT_GROUP = "oodarena.detectors"
+
+
+class Entry(NamedTuple):
+    module: str
+    summary: str
+    paper: str = ""
+    certified: bool = False
+    """Trained so that bounds on its score are tight."""
+
+
 METHODS = {
-    "plain": ("plain", "cross-entropy on ID images alone"),
-    "oe": ("oe", "Outlier Exposure (Hendrycks et al. 2019)"),
-    "ssl": ("ssl", "self-supervised reject classes (Mohseni et al. 2020)"),
-    "acet": ("acet", "uniform output on attacked outliers (Hein et al. 2019)"),
-    "atom": ("atom", "a reject class for mined, attacked outliers (Chen et al. 2021)"),
-    "in-out": ("in_out", "adversarial training on ID images and outliers (Augustin et al. 2020)"),
-    "ours": ("diting", "DiTing (Zhou et al. 2024), also named diting"),
+    "plain": Entry("plain", "cross-entropy on ID images alone"),
+    "oe": Entry("oe", "Outlier Exposure", "Hendrycks et al. 2019"),
+    "ssl": Entry("ssl", "self-supervised reject classes", "Mohseni et al. 2020"),
+    "acet": Entry("acet", "uniform output on attacked outliers", "Hein et al. 2019"),
+    "atom": Entry("atom", "a reject class for mined, attacked outliers", "Chen et al. 2021"),
+    "in-out": Entry("in_out", "adversarial training on ID images and outliers", "Augustin et al. 2020"),
+    "ours": Entry("diting", "DiTing, also named diting", "Zhou et al. 2024"),
 }
-"""Each name's module and summary."""
 
 
 def canonical_name(name: str) -> str:
@@ -27,6 +34,5 @@ def canonical_name(name: str) -> str:
 
 
 def load_method(name: str) -> "Method":
-    module, _ = look_up("detector", canonical_name(name), METHODS)
-    method: Method = import_module(f"{__name__}.{module}").METHOD
+    method: Method = import_module(f"{__name__}.{METHODS[canonical_name(name)].module}").METHOD
     return method
