@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,9 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from oodarena.base.errors import InputError, require
+from oodarena.detectors.expect import expect
 from oodarena.detectors.networks.build import PixelInput
-from oodarena.loading.user_code import running
 
 
 class Pass(NamedTuple):
@@ -35,8 +35,8 @@ def as_logits(output: Any, count: int) -> Tensor:
     if isinstance(output, dict):
         output = output.get("logits", output)
     output = output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
-    require(isinstance(output, Tensor), f"the model returned a {type(output).__name__}, where logits are needed")
-    require(
+    expect(isinstance(output, Tensor), f"the model returned a {type(output).__name__}, where logits are needed")
+    expect(
         output.ndim and len(output) == count and output.shape[2:].numel() == 1,
         f"the model returned a tensor of {list(output.shape)} for {count} images; it must return one row for each",
     )
@@ -54,10 +54,11 @@ class Classifier:
     feature_layer: str | None = None
     fit: Callable[["Classifier"], TrainingFeatures] | None = None
     reads_features: bool = False
+    guard: Callable[[], AbstractContextManager[object]] = nullcontext
     _remembered: dict[bytes, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def logits(self, images: Tensor) -> Tensor:
-        with running("the model"):
+        with self.guard():
             return as_logits(self.model(images), len(images))
 
     def run(self, images: Tensor) -> Pass:
@@ -68,7 +69,7 @@ class Classifier:
             lambda module, inputs, output: seen.append(output if self.feature_layer else inputs[0])
         ):
             logits = self.logits(images)
-        require(
+        expect(
             seen and isinstance(seen[-1], Tensor) and len(seen[-1]) == len(images) and seen[-1].ndim > 1,
             f"the layer {self.feature_layer or 'before the head'} gives no features for each image; "
             "choose other --features",
@@ -86,7 +87,7 @@ class Classifier:
     @cached_property
     def training(self) -> TrainingFeatures:
         if self.fit is None:
-            raise InputError("this score is fitted on ID training images, and the suite has none; give --id-train")
+            raise ValueError("this score is fitted on ID training images, and the suite has none; give --id-train")
         self.reads_features = True
         return self.fit(self)
 
@@ -96,14 +97,14 @@ class Classifier:
         self.reads_features = True
         complaint = "this score changes the input of the last linear layer, so that layer must give the model's output"
         if self.head is None:
-            raise InputError(f"{complaint}; the model has no nn.Linear")
+            raise ValueError(f"{complaint}; the model has no nn.Linear")
         weight = self.head.weight.detach().float()
         bias = weight.new_zeros(len(weight)) if self.head.bias is None else self.head.bias.detach().float()
         with torch.no_grad():
             _, logits, features = self.run(self.sample)
         fits = features.shape[1] == weight.shape[1] and logits.shape[1] == len(weight)
         slack = 1e-2 * float(logits.abs().max())
-        require(
+        expect(
             fits and torch.allclose(features @ weight.T + bias, logits.float(), atol=slack),
             f"{complaint} from --features",
         )
@@ -115,5 +116,5 @@ class Classifier:
         layer = layers.get(self.feature_layer) if self.feature_layer else self.head
         if layer is None:
             cause = f"no layer {self.feature_layer!r}" if self.feature_layer else "no nn.Linear to take features from"
-            raise InputError(f"the model has {cause}; choose --features from {', '.join(list(layers)[-12:])}")
+            raise ValueError(f"the model has {cause}; choose --features from {', '.join(list(layers)[-12:])}")
         return layer

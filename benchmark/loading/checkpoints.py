@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from oodarena.base.errors import InputError, require
-from oodarena.detectors.networks.build import build_network
+from oodarena.loading.networks import built_network
 from oodarena.loading.weights import Card, load_weights, network_tensors
 
 WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
@@ -59,16 +59,16 @@ def _unpickled(path: Path) -> Any:
         ) from None
 
 
-def network_from(arch: str, shape: Sequence[int], tensors: dict[str, Tensor], path: Path) -> nn.Module:
+def network_from(arch: Any, shape: Sequence[int], tensors: dict[str, Tensor], path: Path) -> nn.Module:
     """The named network with these weights, and as many outputs as they have."""
-    sample = build_network(arch, shape, 2)
-    if arch.startswith("resnet-"):
+    sample = built_network(arch, shape, 2)
+    if str(arch).startswith("resnet-"):
         for theirs, ours in RESNET_SYNONYMS.items():
             tensors = {name.replace(theirs, ours): tensor for name, tensor in tensors.items()}
     head = [name for name, _ in sample.named_parameters()][-1]
     found = _renamed_for(sample, tensors)
     outputs = len(found[head]) if head in found and found[head].ndim else 2
-    network = build_network(arch, shape, outputs)
+    network = built_network(arch, shape, outputs)
     load_into(network, tensors, f"{path} does not fit {arch}")
     return network
 

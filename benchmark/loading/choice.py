@@ -7,7 +7,7 @@ from typing import Any
 
 from oodarena.base.errors import require, require_choice
 from oodarena.detectors.methods import METHODS, canonical_name
-from oodarena.detectors.scores import parse_score
+from oodarena.loading.scores import parse_score
 from oodarena.loading.user_code import absolute_reference, registered_detectors
 
 

@@ -12,21 +12,22 @@ import torch
 from torch import Tensor, nn
 
 from oodarena.attacks.losses import Output
-from oodarena.base.errors import InputError, require, require_choice
+from oodarena.base.errors import InputError, refusing, require, require_choice
 from oodarena.base.files import digest
 from oodarena.base.hardware import seeded
 from oodarena.detectors.classifier import Classifier, Pass, Scorer, TrainingFeatures
 from oodarena.detectors.detector import Detector, Forward
 from oodarena.detectors.networks.build import PixelInput
 from oodarena.detectors.networks.names import parse_normalization
-from oodarena.detectors.scores import SCORES, parse_score
+from oodarena.detectors.scores import SCORES
 from oodarena.loading.checkpoints import load_into, network_from, read_checkpoint
 from oodarena.loading.choice import DetectorChoice
 from oodarena.loading.fingerprints import modules_fingerprint
 from oodarena.loading.inspection import borrow_modules, inspect_pass
 from oodarena.loading.plug_ins import plug_in_forward
+from oodarena.loading.scores import parse_score
 from oodarena.loading.trained import reading_of, trained_network
-from oodarena.loading.user_code import built, resolve
+from oodarena.loading.user_code import built, resolve, running
 from oodarena.loading.weights import Card
 
 SHIFT_INVARIANT_SCORES = ("msp", "reject", "entropy", "gen", "odin", "mahalanobis", "knn")
@@ -47,7 +48,7 @@ class Setting:
 
 def load_detectors(choice: DetectorChoice, setting: Setting, borrowed: ExitStack) -> list[Detector]:
     """The caller's own modules are as they were once `borrowed` closes."""
-    with seeded(0, setting.sample.device):
+    with seeded(0, setting.sample.device), refusing():
         if choice.plug_in is not None:
             return [_plug_in(choice, setting, borrowed)]
         return _from_classifier(choice, setting)
@@ -77,7 +78,7 @@ def _plug_in(choice: DetectorChoice, setting: Setting, borrowed: ExitStack) -> D
 
 def _from_classifier(choice: DetectorChoice, setting: Setting) -> list[Detector]:
     model, card, source = _network(choice, setting)
-    classifier = Classifier(model, setting.sample, feature_layer=choice.features)
+    classifier = Classifier(model, setting.sample, feature_layer=choice.features, guard=lambda: running("the model"))
     seen = inspect_pass(classifier.logits, setting.sample)
     with torch.no_grad():
         logits = classifier.logits(setting.sample)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from oodarena.base.errors import InputError, require
+from oodarena.detectors.expect import expect
 
 ARCHITECTURES = {
     "tiny": "four convolutions of 16 to 32 channels",
@@ -38,13 +38,13 @@ def parse_normalization(text: str, channels: int) -> Normalization | None:
             mean, std = (tuple(map(float, half.split(","))) for half in text.split(":"))
         except ValueError:
             choices = ", ".join(NORMALIZATIONS)
-            raise InputError(f"unknown normalisation {text!r}; choose from {choices}, R,G,B:R,G,B (mean:std)") from None
+            raise ValueError(f"unknown normalisation {text!r}; choose from {choices}, R,G,B:R,G,B (mean:std)") from None
         parsed = Normalization(mean, std)
     if parsed:
         values = parsed.mean + parsed.std
-        require(all(map(math.isfinite, values)) and min(parsed.std) > 0, f"--normalize {text}: std must be above 0")
-        require(max(values) <= 10, f"--normalize {text}: images are in [0, 1], so divide these values by 255")
-        require(
+        expect(all(map(math.isfinite, values)) and min(parsed.std) > 0, f"--normalize {text}: std must be above 0")
+        expect(max(values) <= 10, f"--normalize {text}: images are in [0, 1], so divide these values by 255")
+        expect(
             {len(parsed.mean), len(parsed.std)} <= {1, channels},
             f"--normalize {text} does not fit images with {channels} channel(s)",
         )

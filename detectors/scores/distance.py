@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oodarena.base.errors import require
 from oodarena.detectors.classifier import Classifier, Pass, Scorer
+from oodarena.detectors.expect import expect
 
 RIDGE = 1e-9
 """As a share of the mean variance, so that scaling the features changes nothing."""
@@ -23,7 +23,7 @@ def _second_moment(features: Tensor, centres: Tensor) -> Tensor:
 def mahalanobis(model: Classifier) -> Scorer:
     """Half the squared distance to the nearest class mean, under the covariance that the classes share."""
     features, labels = model.training
-    require((labels >= 0).all(), "mahalanobis needs labelled --id-train images: a folder for each class, or `labels`")
+    expect((labels >= 0).all(), "mahalanobis needs labelled --id-train images: a folder for each class, or `labels`")
     classes, members = labels.unique(return_inverse=True)
     means = torch.stack([features[labels == label].double().mean(0) for label in classes])
     variances, axes = torch.linalg.eigh(_second_moment(features, means.float()[members]))
@@ -41,7 +41,7 @@ def mahalanobis(model: Classifier) -> Scorer:
 
 def knn(model: Classifier, k: float = 50) -> Scorer:
     bank = F.normalize(model.training.features)
-    require(
+    expect(
         k == int(k) and 1 <= k <= len(bank), f"knn: k must be a whole number from 1 to {len(bank)}, the training images"
     )
     half_norms = bank.square().sum(1) / 2
@@ -61,7 +61,7 @@ def vim(model: Classifier, dimensions: float = 0) -> Scorer:
     (weight, bias), features = model.last_layer, model.training.features
     width = features.shape[1]
     kept = int(dimensions) or (1000 if width >= 2048 else 512 if width >= 768 else width // 2)
-    require(kept < width, f"vim: dimensions must be below the {width} features")
+    expect(kept < width, f"vim: dimensions must be below the {width} features")
     origin = -torch.linalg.pinv(weight.double()) @ bias.double()
     _, axes = torch.linalg.eigh(_second_moment(features, origin.expand_as(features)))
     residual_axes, origin = axes[:, : width - kept].float(), origin.float()

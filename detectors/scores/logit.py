@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from oodarena.attacks.losses import open_targets, split_logits
-from oodarena.base.errors import require
 from oodarena.detectors.classifier import Classifier, Scorer
+from oodarena.detectors.expect import expect
 
 
 def msp_log_odds(logits: Tensor, classes: int) -> Tensor:
@@ -26,7 +26,7 @@ def msp(model: Classifier) -> Scorer:
 
 def reject(model: Classifier) -> Scorer:
     outputs = model.logits(model.sample).shape[1]
-    require(outputs > model.classes, f"the score reject needs reject classes, and all {outputs} outputs are real ones")
+    expect(outputs > model.classes, f"the score reject needs reject classes, and all {outputs} outputs are real ones")
     return lambda seen: reject_log_odds(seen.logits, model.classes)
 
 
@@ -35,7 +35,7 @@ def max_logit(model: Classifier) -> Scorer:
 
 
 def energy(model: Classifier, temperature: float = 1) -> Scorer:
-    require(temperature > 0, "energy: the temperature must be above 0")
+    expect(temperature > 0, "energy: the temperature must be above 0")
     return lambda seen: -temperature * (seen.logits[:, : model.classes] / temperature).logsumexp(1)
 
 

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from oodarena.base.errors import require
 from oodarena.detectors.classifier import Classifier, Pass, Scorer
+from oodarena.detectors.expect import expect
 from oodarena.detectors.networks.names import CIFAR
 from oodarena.detectors.scores.logit import msp_log_odds
 
 
 def odin(model: Classifier, temperature: float = 1000, step: float = 0.0014) -> Scorer:
-    require(temperature > 0, "odin: the temperature must be above 0")
+    expect(temperature > 0, "odin: the temperature must be above 0")
     pixel_step = model.sample.new_tensor(step)
     if model.model.normalization and model.sample.shape[1] == 3:
         # The authors step on the normalised input, by `step` over CIFAR's deviations whatever the model's are.
@@ -23,7 +23,7 @@ def odin(model: Classifier, temperature: float = 1000, step: float = 0.0014) -> 
         with torch.enable_grad():
             probe = seen.images.detach().requires_grad_()
             before = tempered(probe).sum()
-            require(before.requires_grad, "odin needs the model's gradient, and the model cuts it")
+            expect(before.requires_grad, "odin needs the model's gradient, and the model cuts it")
             (gradient,) = torch.autograd.grad(before, probe)
         return tempered(seen.images - pixel_step * gradient.sign())
 

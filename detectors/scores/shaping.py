@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oodarena.base.errors import require
 from oodarena.detectors.classifier import Classifier, Scorer
+from oodarena.detectors.expect import expect
 
 LARGEST_EXPONENT = 60
 """Features with mixed signs can make the ratio of sums overflow."""
@@ -24,7 +24,7 @@ def _percentile(values: Tensor, percentile: float) -> float:
 
 
 def _check(percentile: float) -> None:
-    require(percentile < 100, "the percentile must be below 100")
+    expect(percentile < 100, "the percentile must be below 100")
 
 
 def _top_and_gain(features: Tensor, percentile: float) -> tuple[Tensor, Tensor]:
