@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from oodarena.base.arrays import Array
-from oodarena.stats.figures import in_own_units
 from oodarena.stats.metrics import threshold
+from oodarena.stats.units import units_of
 from oodarena.store.record import ADVERSARIAL_FILE, CLEAN, CLEAN_FILE, WORST, DamagedRun, Run, winners
 
 EXAMPLES = 6
@@ -42,7 +42,7 @@ def examples(run: Run) -> Iterator[Example]:
             stretched = 0.5 + change / max(2 * np.abs(change).max(), 1e-12)
             values = [float(shown.column(attack)["score"][row]) for attack in (CLEAN, WORST)]
             scores = [
-                f"{unit} {in_own_units(score, value):.3g}, {'rejected' if value > cut else 'accepted'}"
+                f"{unit} {units_of(score).own(value):.3g}, {'rejected' if value > cut else 'accepted'}"
                 for value in values
             ]
             yield Example(name, list(shown.columns)[winner], [*map(_png, (clean, stretched, adversarial))], scores)

@@ -8,8 +8,9 @@ from oodarena.report import captions
 from oodarena.report.board import Board, Entry
 from oodarena.report.selection import COMPARED_METRICS, RUN_METRICS, Selection
 from oodarena.report.table import Field, Section, Table
-from oodarena.stats.figures import BOTH_ATTACKED, ID_ATTACKED, SIDES, Cell, rejection_rule
+from oodarena.stats.figures import BOTH_ATTACKED, ID_ATTACKED, SIDES, Cell
 from oodarena.stats.names import LEVELS, Metric, parse_metric
+from oodarena.stats.units import units_of
 from oodarena.store.identity import protocol
 from oodarena.store.record import AUTOATTACK, CLEAN, ID, MIXED, WORST
 
@@ -98,7 +99,7 @@ def attacked_id_table(board: Board, ood_set: str, interval: bool) -> Iterator[Ta
 def threshold_table(board: Board, levels: Sequence[float]) -> Table:
     metrics = [parse_metric(f"threshold{level:g}") for level in levels]
     columns = {f"N = {metric.level:g}": column(board, Cell(ID, CLEAN, metric)) for metric in metrics}
-    rules = [Field(rejection_rule(entry.run.info.score)) for entry in board.entries]
+    rules = [Field(units_of(entry.run.info.score).rule) for entry in board.entries]
     return by_detector(board, "Thresholds to deploy, which accept N% of ID images", {"Reject if": rules, **columns})
 
 

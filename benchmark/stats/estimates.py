@@ -20,10 +20,14 @@ class Terms:
     """Values for each image, in percent or in MSP, whose means move as the figure does."""
 
     samples: tuple[Array, ...]
-    """One array for each set that was sampled on its own."""
+    """One array for each set that was sampled on its own. The ID images come first, where they have a share."""
     step: float = 0
     """How much one image changes a figure that counts images."""
     seed_variance: float = 0
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(sum(float(values.var()) / len(values) for values in self.samples))
 
 
 @dataclass(frozen=True)
@@ -76,9 +80,9 @@ def auc_estimate(sorted_id: Array, sorted_sets: Sequence[Array]) -> Estimate:
 
 def share_beyond(sorted_reference: Array, sorted_sets: Sequence[Array], level: float) -> Estimate:
     """The share of scores beyond the threshold that accepts `level` percent of the reference, which is a sample too."""
-    lenient, cut, strict = _thresholds(sorted_reference, level)
+    lenient, cut, strict = thresholds(sorted_reference, level)
     pooled, share = _merged(sorted_sets), bounded_mean([scores > cut for scores in sorted_sets])
-    most = 1 if lenient is None else share_above(pooled, lenient)
+    most = 1 if lenient == -math.inf else share_above(pooled, lenient)
     return share.widened(share.value - share_above(pooled, strict), most - share.value).scaled(100)
 
 
@@ -86,11 +90,11 @@ def _merged(sorted_sets: Sequence[Array]) -> Array:
     return sorted_sets[0] if len(sorted_sets) == 1 else np.sort(np.concatenate(sorted_sets))
 
 
-def _thresholds(sorted_reference: Array, level: float) -> tuple[float | None, float, float]:
+def thresholds(sorted_reference: Array, level: float) -> tuple[float, float, float]:
     """The threshold between the ends of its 95% interval, which is open where the sample is too small."""
     count, rank = len(sorted_reference), accepted_count(len(sorted_reference), level)
     reach = max(round(Z_95 * math.sqrt(count * level * (100 - level)) / 100), 1)
-    lenient = float(sorted_reference[rank - reach - 1]) if rank > reach else None
+    lenient = float(sorted_reference[rank - reach - 1]) if rank > reach else -math.inf
     strict = float(sorted_reference[rank + reach - 1]) if rank + reach <= count else math.inf
     return lenient, float(sorted_reference[rank - 1]), strict
 
@@ -110,9 +114,8 @@ def _placed(sorted_reference: Array, scores: Array) -> Array:
 
 def beyond_terms(reference: Array, sets: Sequence[Array], level: float) -> Terms:
     sorted_reference, pooled = np.sort(reference), np.sort(np.concatenate(sets))
-    lenient, cut, strict = _thresholds(sorted_reference, level)
-    lowest = -math.inf if lenient is None else lenient
-    rise, run = (share_above(scores, lowest) - share_above(scores, strict) for scores in (pooled, sorted_reference))
+    lenient, cut, strict = thresholds(sorted_reference, level)
+    rise, run = (share_above(scores, lenient) - share_above(scores, strict) for scores in (pooled, sorted_reference))
     slope = rise / run if run else 0
     return Terms(
         (-100 * slope * (reference > cut), *mean_terms([100.0 * (scores > cut) for scores in sets]).samples),
@@ -132,6 +135,21 @@ def z_score(difference: float, first: Terms, second: Terms) -> float:
     variance += first.seed_variance + second.seed_variance
     beyond_one_image = max(abs(difference) - first.step, 0)
     return math.copysign(beyond_one_image / math.sqrt(variance + 1e-18), difference)
+
+
+def over_sets(estimates: Sequence[Estimate], terms: Sequence[Terms | None]) -> tuple[Estimate, Terms | None]:
+    """The mean over OOD sets. Their own errors average out, and that of the ID images, which they share, does not."""
+    count, known = len(estimates), [each for each in terms if each]
+    value, low, high = np.mean([(each.value, each.low, each.high) for each in estimates], axis=0).tolist()
+    n = sum(each.n for each in estimates)
+    if len(known) < count:
+        return Estimate(value, n, low, high), None
+    shared = (np.mean(parts, axis=0) for parts in zip(*(each.samples[:-1] for each in known), strict=True))
+    mean = Terms((*shared, *(each.samples[-1] / count for each in known)), max(each.step for each in known) / count)
+    apart = sum(each.error for each in known) / count
+    # A set that is wholly right or wrong shows no error in its terms, and keeps all of its interval.
+    shrunk = mean.error / apart if all(each.error for each in known) else 1
+    return Estimate(value, n, value - shrunk * (value - low), value + shrunk * (high - value)), mean
 
 
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:

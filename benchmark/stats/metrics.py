@@ -32,10 +32,6 @@ def share_above(sorted_scores: Array, cut: float) -> float:
     return 1 - int(sorted_scores.searchsorted(cut, "right")) / len(sorted_scores)
 
 
-def tpr(id_scores: Array, ood_scores: Array, level: float) -> float:
-    return 100 * share_above(np.sort(ood_scores), threshold(np.sort(id_scores), level))
-
-
 def average_precision(sorted_negatives: Array, sorted_positives: Array) -> float:
     """The mean precision at each positive's score, as scikit-learn defines it."""
     positives = len(sorted_positives) - sorted_positives.searchsorted(sorted_positives)

@@ -4,7 +4,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from oodarena.audit.gate import parse_cell
 from oodarena.stats.figures import Figures
-from oodarena.stats.metrics import auc, tpr
+from oodarena.stats.metrics import auc
 from tests.support import invented_run
 
 
@@ -13,6 +13,9 @@ def value(run, cell):
 
 
 def test_tpr_counts_images_strictly_beyond_the_threshold():
+    def tpr(ids, oods, level):
+        return value(invented_run(ids, {"far": {"clean": oods}}), f"tpr{level}")
+
     assert tpr(np.arange(1, 101), np.array([50, 200]), 95) == 50
     assert tpr(np.arange(1, 101), np.array([95, 95.5]), 95) == 50
     assert tpr(np.arange(1, 1001), np.array([997, 998]), 99.7) == 50
