@@ -1,0 +1,1 @@
+"""Proven bounds on a detector's outputs over a ball of images."""
