@@ -39,7 +39,7 @@ class Affine(Operation):
         centre, radius = inputs[0].centre, inputs[0].radius
         return Box.around(self.apply(centre), self.spread(radius.add(centre.abs(), alpha=self.slack)))
 
-    def lines(self, output: Box, *inputs: Box) -> Lines:
+    def lines(self, *inputs: Box) -> Lines:
         error, shape = self.error(inputs[0]), inputs[0].lower.shape[1:]
         return Lines(lambda rows: [self.transposed(rows.whole, shape)], self.offset - error, self.offset + error)
 
@@ -187,7 +187,7 @@ class Sum(Operation):
         radius = x.add_(y, alpha=abs(self.factor)).mul_(1 + 2 * rounding())
         return Box.around(self.apply(*(box.centre for box in inputs)), radius)
 
-    def lines(self, output: Box, *inputs: Box) -> Lines:
+    def lines(self, *inputs: Box) -> Lines:
         def pull(rows: Rows) -> list[Tensor]:
             return [rows.whole, rows.whole if self.factor == 1 else self.factor * rows.whole]
 

@@ -36,8 +36,9 @@ class Operation(ABC):
     @abstractmethod
     def interval(self, *inputs: Box) -> Box: ...
 
-    def lines(self, output: Box, *inputs: Box) -> Lines:
+    def lines(self, *inputs: Box) -> Lines:
         """By default the lines are flat."""
+        output = self.interval(*inputs)
         return Lines(lambda rows: (), output.lower, output.upper)
 
     def doubt(self, given: Box) -> Tensor | None:
