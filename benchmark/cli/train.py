@@ -13,8 +13,8 @@ from oodarena.training.recipe import PRESETS, Recipe
 
 
 def recipe_options(command: Callable[..., None]) -> Callable[..., None]:
-    def epochs(text: str) -> tuple[float, ...]:
-        return tuple(parse_fraction(part) for part in text.split(",") if part.strip())
+    def epochs(text: str) -> list[float]:
+        return [parse_fraction(part) for part in text.split(",") if part.strip()]
 
     readers: dict[object, tuple[Any, str]] = {
         str: (str, "TEXT"),
@@ -30,7 +30,12 @@ def recipe_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@click.option("--detector", required=True, metavar="NAME", help=f"{', '.join(METHODS)}.")
+@click.option(
+    "--detector",
+    required=True,
+    metavar="NAME|FILE.py:NAME",
+    help=f"{', '.join(METHODS)}, or your own loss. Its settings go like mine.py:loss:weight=2.",
+)
 @click.option("--suite", metavar="NAME|FILE.toml", help="Gives the images and the radius. Default: fashion.")
 @click.option("--preset", metavar="|".join(PRESETS), help="small (the default) suits a CPU; paper needs a GPU.")
 @click.option("--id-train", metavar="PATH", help="Your own labelled ID images.")

@@ -1,7 +1,7 @@
 """Training images, kept on the device as bytes and augmented a batch at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ class TrainingData:
     images: Tensor
     labels: Tensor
     outliers: Tensor
+    fingerprints: dict[str, str] = field(default_factory=dict)
 
 
 def augmented(images: Tensor, recipe: Recipe, generator: torch.Generator) -> Tensor:

@@ -1,6 +1,5 @@
 """Training settings and their presets. Each field is also an option of `bench train`."""
 
-import json
 import math
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -11,45 +10,44 @@ from oodarena.base.radius import check_radius
 PRESETS = ("small", "paper")
 
 
-def setting(default: Any, meaning: str, optional: bool = False) -> Any:
-    """A card names an `optional` setting only off its default. New ones must be so, or older jobs would not resume."""
-    return field(default=default, metadata={"help": meaning, "optional": optional})
+def setting(default: Any, meaning: str) -> Any:
+    return field(default=default, metadata={"help": meaning})
 
 
 @dataclass(frozen=True)
 class Recipe:
     """The defaults are the `paper` preset for CIFAR-10."""
 
-    arch: str = setting("wrn-40-4", "Network; see `bench list`.")
+    arch: str = setting("wrn-40-4", "Network: a name from `bench list`, or FILE.py:NAME.")
     normalize: str = setting("none", "cifar, imagenet, none or R,G,B:R,G,B (mean:std).")
     reject_classes: int = setting(0, "V, for ssl and ours. 0 takes the method's own.")
     epochs: float = setting(200, "Passes over the ID images. Other lengths scale with it unless given.")
     id_only_epochs: float = setting(0, "Length of a first stage on ID images alone, which all methods share.")
     batch_size: int = setting(128, "ID images in each update, over all workers.")
-    outlier_ratio: float = setting(2, "Outliers drawn for each ID image.", optional=True)
-    optimizer: str = setting("sgd", "sgd, or muon: Muon for the convolutions and SGD for the rest.", optional=True)
+    outlier_ratio: float = setting(2, "Outliers drawn for each ID image.")
+    optimizer: str = setting("sgd", "sgd, adam (with decoupled decay), or muon for convolutions and SGD for the rest.")
     learning_rate: float = setting(0.1, "The starting rate.")
     id_only_learning_rate: float = setting(0.1, "The starting rate of the first stage.")
     milestones: tuple[float, ...] = setting((150, 180), "Epochs at which the rate is divided by 10; '' for a cosine.")
     momentum: float = setting(0.9, "The optimizer's momentum.")
-    weight_decay: float = setting(5e-4, "SGD's weight decay.")
+    weight_decay: float = setting(5e-4, "SGD's or Adam's weight decay.")
     norm: str = setting("linf", "The training attack's norm: linf or l2.")
     eps: float = setting(8 / 255, "The training attack's radius. The step scales with it unless given.")
     attack_step: float = setting(1 / 255, "The training attack's step.")
     id_attack_steps: int = setting(10, "PGD steps on ID images.")
     outlier_attack_steps: int = setting(20, "PGD steps on outliers.")
-    ramp: float = setting(0, "Epochs over which the training attack's radius and step grow from 0.", optional=True)
+    ramp: float = setting(0, "Epochs over which the training attack's radius and step grow from 0.")
     warm_up: float = setting(100, "The epoch after which ours trains on attacked ID images.")
     mining_period: float = setting(1, "Epochs between ATOM's rounds of mining.")
     mining_quantile: float = setting(0.125, "The share of hardest outliers that ATOM's mining passes over.")
     crop_padding: int = setting(4, "Pixels of padding for the random crop.")
     flip: bool = setting(True, "Mirror images at random.")
-    precision: str = setting("auto", "float32, reduced (bfloat16), or auto: reduced on a GPU.")
+    precision: str = setting("auto", "float32, reduced (bfloat16), or auto: reduced on a GPU that has it.")
     seed: int = setting(0, "Seeds the weights, the batches and the attacks.")
 
     def __post_init__(self) -> None:
         check_radius(self.norm, self.eps)
-        require_choice("optimizer", self.optimizer, ("sgd", "muon"))
+        require_choice("optimizer", self.optimizer, ("sgd", "muon", "adam"))
         for name, value in vars(self).items():
             for number in value if isinstance(value, tuple) else [value]:
                 is_valid = isinstance(number, str) or (math.isfinite(number) and number >= 0)
@@ -57,6 +55,10 @@ class Recipe:
         for name in ("epochs", "batch_size", "outlier_ratio", "mining_period"):
             require(getattr(self, name) > 0, f"--{name.replace('_', '-')} must be above 0")
         require(self.mining_quantile <= 0.75, "--mining-quantile must be at most 0.75: a quarter is kept after it")
+        require(
+            self.ramp <= self.epochs * (1 + 1e-9),
+            f"--ramp {self.ramp:g} is above --epochs {self.epochs:g}, so training would never reach the full radius",
+        )
 
     def overridden(self, **changes: Any) -> "Recipe":
         for name in changes:
@@ -74,8 +76,7 @@ class Recipe:
         return replace(self, **merged)
 
     def for_card(self) -> dict[str, Any]:
-        unsaid = {known.name: known.default for known in fields(self) if known.metadata["optional"]}
-        return {name: value for name, value in json.loads(json.dumps(vars(self))).items() if value != unsaid.get(name)}
+        return vars(self) | {"milestones": list(self.milestones)}
 
     def outliers_for(self, images: int) -> int:
         return 2 * max(round(self.outlier_ratio * images / 2), 1)

@@ -1,19 +1,25 @@
 """What a method is, and the terms that several methods share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from oodarena.attacks.losses import Output
-from oodarena.detectors.methods.step import Step
+
+Architecture = Callable[[Sequence[int], int], nn.Module]
+"""From an image's shape and a number of outputs to an untrained network."""
 
 
 @dataclass(frozen=True)
 class Method:
-    loss: Callable[[Step], Tensor]
+    """The keyword parameters of `loss` and `join` are the method's own settings."""
+
+    loss: Callable[..., Tensor]
+    """From a `Step` to the number to minimise."""
     score: str = "msp"
     reject_classes: int = 0
     """V, unless the recipe sets another."""
@@ -21,6 +27,18 @@ class Method:
     uses_outliers: bool = True
     mines_outliers: bool = False
     needs_id_only_stage: bool = False
+    architectures: Mapping[str, Architecture] = field(default_factory=dict)
+    """Further names for a recipe's `arch`."""
+    optimizer: Callable[[nn.Module, float], torch.optim.Optimizer] | None = None
+    """From the network and the recipe's rate. The schedule scales the rate of each group of parameters."""
+    stages: Mapping[str, "Method"] = field(default_factory=dict)
+    """Networks that are trained first, each by a method of its own, and are then frozen."""
+    join: Callable[..., nn.Module] | None = None
+    """From the recipe's network and the stages' networks, by name, to the detector. Only what it holds is saved."""
+    can_wrap: bool = False
+    """`join` also takes a trained classifier, which then needs no training."""
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Changes to the recipe and the settings, under a preset's name or under `PRESET/SUITE`."""
 
 
 def uniform_loss(logits: Tensor) -> Tensor:

@@ -1,21 +1,19 @@
 """Each training loss against its formula, worked out with NumPy on a linear network."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from scipy.special import logsumexp
 
+from oodarena.attacks.threats import Linf
 from oodarena.detectors.methods import load_method
 from oodarena.detectors.methods.method import pseudo_labels
-from oodarena.detectors.methods.step import Step
+from oodarena.detectors.methods.step import Step, TrainingAttack
 from oodarena.training.batches import augmented, mined
 from oodarena.training.recipe import Recipe, preset_recipe
 from tests.support import random_images
 
 EPS = 0.05
-RECIPE = Recipe(eps=EPS, attack_step=EPS)
 X, O, LABELS = random_images(4) / 2 + 0.25, random_images(8, 1) / 2 + 0.25, [0, 1, 1, 0]  # noqa: E741
 SLOPES, OFFSETS = np.array([6.0, -4.0, -9.0, -1.0]), np.array([1.0, 0.0, 8.0, -3.0])
 """Logits depend on the mean pixel alone, so an attack ends at one of two known images. The third output leads."""
@@ -25,7 +23,8 @@ def loss_of(method, outputs, warmed_up=True):
     def model(images):
         return (images.mean((1, 2, 3))[:, None] * torch.tensor(SLOPES) + torch.tensor(OFFSETS))[:, :outputs].float()
 
-    step = Step(X, torch.tensor(LABELS), O, 2, RECIPE, warmed_up, torch.Generator().manual_seed(0), model, model)
+    attacker, generator = TrainingAttack(Linf(EPS), EPS, 10, 20), torch.Generator().manual_seed(0)
+    step = Step(X, torch.tensor(LABELS), O, 2, attacker, warmed_up, generator, model, model, model)
     return float(load_method(method).loss(step))
 
 
@@ -90,7 +89,7 @@ def test_augmentation_gives_every_shift_and_mirror_and_nothing_else():
     image = torch.arange(1, 17, dtype=torch.uint8).view(1, 1, 4, 4)
     padded = torch.nn.functional.pad(image, (1, 1, 1, 1))[0, 0]
     crops = [padded[top : top + 4, left : left + 4] for top in range(3) for left in range(3)]
-    found = augmented(image.repeat(400, 1, 1, 1), replace(RECIPE, crop_padding=1), torch.Generator().manual_seed(0))
+    found = augmented(image.repeat(400, 1, 1, 1), Recipe(crop_padding=1), torch.Generator().manual_seed(0))
     assert {str(one[0].tolist()) for one in (found * 255).round().byte()} == {
         str(view.tolist()) for crop in crops for view in (crop, crop.flip(1))
     }

@@ -12,11 +12,11 @@ from oodarena.data.suites import SUITES
 from oodarena.detectors.methods import METHODS, load_method, step
 from oodarena.detectors.networks.build import build_network
 from oodarena.loading.weights import load_weights
-from oodarena.training import job
+from oodarena.training import loop
 from oodarena.training.batches import TrainingData
 from oodarena.training.recipe import SMALL, Recipe, preset_recipe
 from oodarena.training.trainer import Trainer
-from tests.support import ROOT, figure, random_images
+from tests.support import figure, random_images
 
 BRIEF = {"epochs": 2, "id_only_epochs": 1, "id_attack_steps": 2, "outlier_attack_steps": 2, "quiet": True}
 
@@ -55,7 +55,7 @@ def test_real_updates_of_the_paper_preset(method):
     assert tensors["fc.bias"].isfinite().all()
 
 
-@pytest.mark.parametrize(("method", "optimizer"), [("atom", "sgd"), ("ours", "muon")])
+@pytest.mark.parametrize(("method", "optimizer"), [("atom", "sgd"), ("ours", "muon"), ("oe", "adam")])
 def test_resuming_gives_the_weights_of_an_unbroken_run(trained, monkeypatch, method, optimizer):
     trained = partial(trained, optimizer=optimizer)
     unbroken, update, numbers = load_weights(trained(method, out="a")), Trainer.update, []
@@ -67,8 +67,8 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(trained, monkeypatch, met
         update(trainer, number)
 
     monkeypatch.setattr(Trainer, "update", failing)
-    monkeypatch.setattr(job, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(job, "SAVING_SHARE_OF_TIME", 1e9)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(loop, "SAVING_SHARE_OF_TIME", 1e9)
     with pytest.raises(KeyboardInterrupt):
         trained(method, out="b")
     resumed = load_weights(trained(method, out="b"))
@@ -105,7 +105,7 @@ def test_the_attack_grows_over_the_ramp_and_then_stays_whole(trained, monkeypatc
     trained("acet", ramp=0.5)
     radii = np.array([0.02, 0.04, 0.06, 0.08] + [0.1] * 16)
     assert np.array(attacks) == pytest.approx(np.stack([radii, radii / 8], 1))
-    with pytest.raises(InputError, match=r"ramp 0\.5, not none"):
+    with pytest.raises(InputError, match=r"ramp 0\.5, not 0"):
         trained("acet")
 
 
@@ -126,12 +126,10 @@ def test_an_update_draws_its_share_of_outliers_and_never_waits_for_the_device(mo
     assert all(state["momentum_buffer"].is_meta for state in trainer.optimizer.state.values())
 
 
-def test_a_recipe_of_the_first_release_still_makes_the_same_card():
-    recipe = load_weights(ROOT / "tests/formats/1/weights.safetensors")[1].recipe
-    assert Recipe(**recipe | {"milestones": ()}).for_card() == recipe
-
-
-@pytest.mark.parametrize(("option", "cause"), [("--optimizer adam", "sgd, muon"), ("--outlier-ratio 0", "above 0")])
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [("--optimizer lion", "sgd, muon"), ("--epochs 2 --ramp 3", "above --epochs 2"), ("--outlier-ratio 0", "above 0")],
+)
 def test_a_bad_setting_is_named(refused, option, cause):
     assert cause in refused(f"train --detector oe {option}")
 
