@@ -10,12 +10,15 @@ from oodarena.attacks.entry import Attack, Cost
 class Norm(NamedTuple):
     threat: str
     """MODULE:CLASS under `oodarena.attacks`."""
+    on_grid: str
+    """The same for 8-bit images."""
     symbol: str
     largest: float = float("inf")
     """A larger radius is a slip."""
 
 
-NORMS = {"linf": Norm("threats:Linf", "L∞", 1), "l2": Norm("threats:L2", "L2")}
+NORMS = {"linf": Norm("threats:Linf", "grid:LinfOnGrid", "L∞", 1), "l2": Norm("threats:L2", "grid:L2OnGrid", "L2")}
+THREATS = {"ball": "any image within the radius"}
 
 
 def _paper(function: str, summary: str, cost: Cost) -> Attack:

@@ -1,7 +1,7 @@
 """What every attack is given."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
@@ -33,10 +33,14 @@ class Search:
     """For each image, a score that is proven not to be undercut anywhere in its ball."""
     labels: Tensor | None = None
     """For attacks that need them."""
+    keys: Sequence[int] = ()
+    """The hashes of the images."""
     start: Tensor | None = None
     """Promising points from an earlier search, such as one at a smaller radius."""
     score_is_probability: bool = True
     """Whether the score is MSP or the reject mass, which the paper's losses were made for."""
+    score_is_msp: bool = False
+    """Whether it is log((1 - MSP) / MSP), so that lowering it also moves MMSP."""
     guide: Callable[[Tensor], Output] | None = None
     """For a detector that returns no logits: the same score, with the logits of the classifier inside it."""
     surrogate: Callable[[Tensor], Output] | None = None

@@ -31,6 +31,7 @@ class Threat(ABC):
 
     eps: float
     norm: ClassVar[str]
+    is_on_grid: ClassVar[bool] = False
 
     @abstractmethod
     def length(self, vectors: Tensor) -> Tensor:
@@ -59,6 +60,18 @@ class Threat(ABC):
         """Whether each point is in the box and, up to float32 rounding, in the ball."""
         in_box = ((points >= 0) & (points <= 1)).flatten(1).all(1)
         return in_box & (self.length(points - centres) <= self.eps * (1 + 1e-5) + 1e-6)
+
+    def seen(self, points: Tensor) -> Tensor:
+        """What the detector is given during a search."""
+        return points
+
+    def settled(self, centres: Tensor, points: Tensor) -> Tensor:
+        """The images that admitted points stand for."""
+        return points
+
+    def holds(self, centres: Tensor, images: Tensor) -> Tensor:
+        """Whether each image is one that this threat allows, as it is."""
+        return self.admits(centres, images) & ((self.seen(images) - images).abs().amax(PIXELS) < 1e-6)
 
     def noise_for(self, images: Tensor, seeds: Sequence[int], draws: int = 1) -> Tensor:
         """`draws` rows of noise for each image, from that image's seed alone and the same on every device."""
@@ -116,6 +129,6 @@ class L2(Threat):
         return torch.empty(tuple(shape), device=generator.device).normal_(generator=generator)
 
 
-def ball(norm: str, eps: float) -> Threat:
-    threat: Threat = resolve_name(f"oodarena.attacks.{NORMS[norm].threat}")(eps)
+def ball(norm: str, eps: float, on_grid: bool = False) -> Threat:
+    threat: Threat = resolve_name(f"oodarena.attacks.{NORMS[norm].on_grid if on_grid else NORMS[norm].threat}")(eps)
     return threat

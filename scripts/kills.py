@@ -11,7 +11,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from oodarena.loading.weights import load_weights
-from oodarena.store.record import read_info
+from oodarena.store.formats import read_info
 
 KILLS_EACH = 25
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)

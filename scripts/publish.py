@@ -10,7 +10,8 @@ from pathlib import Path
 from oodarena import evaluate, results
 from oodarena.audit.regression import readme_block, readme_table
 from oodarena.detectors.methods import METHODS
-from oodarena.store.record import INFO_FILE, SCORES_FILE, read_run
+from oodarena.store.formats import read_run
+from oodarena.store.record import INFO_FILE, SCORES_FILE
 
 
 def main(suite: str) -> None:

@@ -15,10 +15,11 @@ from oodarena.attacks.race import DEFAULT_BUDGET
 from oodarena.attacks.registry import PAPER
 from oodarena.audit.regression import SAMPLE_SIZES
 from oodarena.detectors.methods import METHODS
-from oodarena.report.finding import published_runs
 from oodarena.stats.metrics import auc
+from oodarena.store.finding import published_runs
+from oodarena.store.formats import read_run
 from oodarena.store.identity import on_common_images
-from oodarena.store.record import MIXED, Run, read_run, worst_of
+from oodarena.store.record import MIXED, Run, worst_of
 
 SET_ASIDE = {"fashion/ssl", "fashion/in-out", "fashion/ours", "cifar10-lite/oe", "cifar10-lite/atom", "resnet-20/plain"}
 LEAN_BUDGET = 57

@@ -21,7 +21,8 @@ from oodarena.data.sources import load_images
 from oodarena.detectors.networks.build import build_network
 from oodarena.detectors.scores import SCORES
 from oodarena.store.folder import finish
-from oodarena.store.record import ADVERSARIAL_FILE, CLEAN_FILE, ID, read_run
+from oodarena.store.formats import read_run
+from oodarena.store.record import ADVERSARIAL_FILE, CLEAN_FILE, ID
 
 Row = dict[str, Any]
 PEAK_MEMORY = (

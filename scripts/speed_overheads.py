@@ -18,7 +18,7 @@ from oodarena.base.hardware import Workers, choose_device
 from oodarena.detectors.methods import load_method
 from oodarena.detectors.networks.build import build_network
 from oodarena.run.request import Request
-from oodarena.store.record import read_run
+from oodarena.store.formats import read_run
 from oodarena.training.batches import TrainingData
 from oodarena.training.recipe import preset_recipe
 from oodarena.training.trainer import Trainer

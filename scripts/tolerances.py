@@ -10,10 +10,10 @@ import torch
 from oodarena import evaluate, results
 from oodarena.audit.regression import METRICS, tolerance_class
 from oodarena.base.files import write_json
-from oodarena.report.finding import published_runs
 from oodarena.stats.figures import Figures
+from oodarena.store.finding import published_runs
+from oodarena.store.formats import read_run
 from oodarena.store.identity import on_common_images
-from oodarena.store.record import read_run
 
 REFERENCE_IMAGES = 128
 TRIALS = {"fashion": [(1, 1, 32), (2, 2, 16)], "cifar10-lite": [(1, 2, 8)]}

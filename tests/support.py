@@ -18,7 +18,8 @@ from oodarena.attacks.threats import ball
 from oodarena.detectors.scores.logit import msp_log_odds
 from oodarena.loading.checkpoints import network_from, read_checkpoint
 from oodarena.store.folder import finish
-from oodarena.store.record import Group, Run, RunInfo, Trust, read_run
+from oodarena.store.formats import read_run
+from oodarena.store.record import ID_GROUPS, Group, Run, RunInfo, Trust
 
 ROOT = Path(__file__).parents[1]
 BENCH = [sys.executable, "-m", "oodarena"]
@@ -85,15 +86,20 @@ def invented_run(id_scores, sets, label="invented", correct=None, folder=None, *
         return {"score": scores, "msp": expit(-scores), "gradients": np.ones_like(scores)}
 
     groups = {
-        name: Group(np.arange(len(columns["clean"]), dtype=np.uint64), {key: column(columns[key]) for key in columns})
+        name: Group(
+            np.arange(len(columns["clean"]), dtype=np.uint64),
+            {key: column(columns[key]) for key in columns},
+            is_ood=name not in ID_GROUPS,
+        )
         for name, columns in {"id": {"clean": id_scores}, **sets}.items()
     }
     if correct is not None:
-        groups["id"].columns["clean"]["correct"] = correct
+        groups["id"].columns["clean"] |= {"correct": correct, "labelled": np.ones_like(correct)}
     attacks = [attack for attack in next(iter(sets.values())) if attack != "clean"]
     described = {name: {"n": len(group.hashes), "fingerprint": name} for name, group in groups.items()}
     about = {"score": "msp", "suite": "custom", "norm": "linf", "eps": 8 / 255, "attacks": attacks, "budget": 90}
     about |= {"seed": 0, "shape": [1, 1, 1], "classes": 10, "sets": described, "fingerprints": {"weights": label}}
+    about |= {"attack_versions": dict.fromkeys(attacks, "1"), "lineage": label}
     info = RunInfo(**{"detector": label, "label": label, "probe": [], "trust": Trust("trusted"), **about, **changes})
     if folder is None:
         return Run(info, groups, Path(label))

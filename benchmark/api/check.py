@@ -1,23 +1,24 @@
 """`oodarena.check`."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from oodarena.api.compare import Runs, folders_of
-from oodarena.audit.gate import against_baseline, against_floors, trust_outcome
+from oodarena.audit.floors import Floors, parse_floors
+from oodarena.audit.gate import against_baseline, against_floors, currency_outcomes, trust_outcome
 from oodarena.audit.outcomes import as_junit, outcomes_frame
 from oodarena.base.errors import require
-from oodarena.base.files import PathLike, write_output
-from oodarena.report.finding import runs_under
+from oodarena.base.files import PathLike
+from oodarena.store.finding import runs_under
+from oodarena.store.folder import write_report
 from oodarena.store.record import Run
 
 
 def check(
     run: Runs | None = None,
     against: Runs | None = None,
-    floors: Mapping[str, float] | None = None,
+    floors: Floors | None = None,
     *,
     junit: PathLike | None = None,
     suite: str | None = None,
@@ -34,13 +35,13 @@ def check(
     else:
         require(against is not None or floors, "give --against BASELINE, or a --floor, to judge the run by")
         require({suite, detector, n, device} == {None}, "--suite, --detector, -n and --device apply only with no RUN")
-        judged = _only_run(run)
-        outcomes = [trust_outcome(judged, "run"), *against_floors(judged, floors or {})]
+        limits, judged = parse_floors(floors or {}), _only_run(run)
+        outcomes = [trust_outcome(judged, "run"), *currency_outcomes(judged), *against_floors(judged, limits)]
         if against is not None:
             outcomes += against_baseline(judged, _only_run(against))
     frame = outcomes_frame(outcomes)
     if junit is not None:
-        write_output(Path(junit), as_junit(frame))
+        write_report(Path(junit), as_junit(frame))
     return frame
 
 

@@ -11,8 +11,8 @@ from oodarena.base.errors import require, require_choice
 from oodarena.base.files import PathLike
 from oodarena.base.options import listed
 from oodarena.report.comparison import Comparison
-from oodarena.report.finding import USERS_RUNS, published_runs, runs_under
 from oodarena.report.selection import Selection
+from oodarena.store.finding import USERS_RUNS, published_runs, runs_under
 
 Runs = PathLike | pd.DataFrame | Sequence["Runs"]
 """Run folders, folders above them, or what `evaluate` returned."""

@@ -9,7 +9,7 @@ import pandas as pd
 from oodarena.report.comparison import Comparison
 from oodarena.report.selection import Selection
 from oodarena.run.request import Request
-from oodarena.run.runner import evaluate_runs
+from oodarena.run.session import evaluate_runs
 
 P = ParamSpec("P")
 

@@ -1,19 +1,18 @@
 """The release gate: a run against a baseline and against floors, cell by cell."""
 
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from oodarena.base.errors import require
+from oodarena.audit.outcomes import Outcome
 from oodarena.stats.estimates import z_score
-from oodarena.stats.figures import ID_ATTACKED, Cell, Figures
+from oodarena.stats.figures import BOTH_ATTACKED, Cell, Figures
 from oodarena.stats.names import parse_metric
 from oodarena.store.identity import differences, on_common_images
-from oodarena.store.record import CLEAN, ID, MIXED, WORST, Run
+from oodarena.store.pieces import saved_pieces
+from oodarena.store.record import AUTOATTACK, CERTIFIED, CLEAN, ID, MIXED, WORST, Run
 
-GATED_METRICS = ("acc", "auc", "tpr95", "mmsp", "false-alarms95")
+GATED_METRICS = ("acc", "auc", "tpr95", "tpr", "mmsp", "false-alarms95", "false-alarms")
 HEADLINE = Cell(MIXED, WORST, parse_metric("auc"))
 HEADLINE_ALPHA, OTHER_ALPHA = 0.025, 0.015
 """The chance of failing an unchanged detector, in the headline cell and in all others together."""
@@ -21,18 +20,15 @@ NEGLIGIBLE = {"mmsp": 0.005}
 NEGLIGIBLE_POINTS = 0.5
 
 
-@dataclass(frozen=True)
-class Outcome:
-    cell: str
-    passed: bool
-    reason: str = ""
-    value: float = math.nan
-    reference: float = math.nan
-
-
 def trust_outcome(run: Run, role: str) -> Outcome:
     trust = run.info.trust
     return Outcome(f"{role}/trust", trust.verdict != "untrusted", "; ".join([trust.verdict, *trust.unresolved]))
+
+
+def currency_outcomes(run: Run) -> Iterator[Outcome]:
+    """A folder keeps its finished run while a newer one is measured, and that is not the one to judge."""
+    if any(each.replaces for each in saved_pieces(run.folder)):
+        yield Outcome("run/current", False, "a newer measurement in this folder is unfinished; repeat its command")
 
 
 def against_baseline(run: Run, baseline: Run) -> Iterator[Outcome]:
@@ -41,17 +37,20 @@ def against_baseline(run: Run, baseline: Run) -> Iterator[Outcome]:
     yield Outcome("protocol", not differing, f"differs in {'; '.join(differing.values())}" if differing else "the same")
     if differing:
         return
+    if reason := _unattacked(run, HEADLINE):
+        yield Outcome("run/attacks", False, reason)
     for name, group in baseline.groups.items():
         if name in run.groups and len(run.groups[name].hashes) < len(group.hashes):
             yield Outcome(f"{name}/images", False, "missing images", len(run.groups[name].hashes), len(group.hashes))
 
     old, new = map(Figures, on_common_images([baseline, run]))
-    # Escalations depend on the detector, so their columns come and go. What they find is in `worst`.
+    # Escalations and images from elsewhere depend on the detector, so their
+    # columns come and go. What they find is in `worst`.
     cells = [
         cell
         for cell in old.cells([parse_metric(name) for name in GATED_METRICS])
         if old.estimate(cell)
-        and cell.attack not in baseline.info.trust.escalations
+        and (cell.attack not in baseline.info.extras or cell.attack in (CERTIFIED, AUTOATTACK))
         and (cell.ood_set, cell.metric.name) != (ID, "mmsp")
     ]
     for cell in cells:
@@ -74,15 +73,15 @@ def _compared(cell: Cell, old: Figures, new: Figures, critical_z: float) -> Outc
     return Outcome(str(cell), is_noise, reason, after.value, before.value)
 
 
-def against_floors(run: Run, floors: Mapping[str, float]) -> Iterator[Outcome]:
+def against_floors(run: Run, floors: Mapping[Cell, float]) -> Iterator[Outcome]:
     """Where lower is better, the limit is a ceiling."""
     figures = Figures(run)
-    for name, limit in floors.items():
-        cell = parse_cell(name)
+    for cell, limit in floors.items():
         better, found = cell.metric.kind.better, figures.estimate(cell)
-        require(better and math.isfinite(limit), f"{name}={limit} cannot be a floor")
         if found is None:
             yield Outcome(str(cell), False, "missing", reference=limit)
+        elif reason := _unattacked(run, cell):
+            yield Outcome(str(cell), False, reason, found.value, limit)
         else:
             passed = better * (found.value - limit) >= -1e-9
             yield Outcome(
@@ -90,10 +89,10 @@ def against_floors(run: Run, floors: Mapping[str, float]) -> Iterator[Outcome]:
             )
 
 
-def parse_cell(text: str) -> Cell:
-    """[[SET/]ATTACK/]METRIC, by default the worst case on the mixture."""
-    *place, name = text.strip().rsplit("/", 2)
-    metric = parse_metric(name)
-    usual = {"acc": [ID, CLEAN], "false-alarmsN": [ID, ID_ATTACKED]}.get(metric.family, [MIXED, WORST])
-    ood_set, attack = usual[: 2 - len(place)] + place
-    return Cell(ood_set, attack, metric)
+def _unattacked(run: Run, cell: Cell) -> str | None:
+    """Why a cell that stands for attacked images holds clean ones."""
+    if cell.attack != CLEAN and run.info.eps == 0:
+        return "the run has eps = 0, so nothing was attacked"
+    if cell.attack in (WORST, BOTH_ATTACKED) and not run.info.attacks:
+        return "the run has no attack, so it has no worst case"
+    return None

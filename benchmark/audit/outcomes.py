@@ -2,14 +2,33 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from xml.etree import ElementTree
 
 import pandas as pd
 from tabulate import tabulate
 
-from oodarena.audit.gate import Outcome
+from oodarena.base.arrays import Array
 from oodarena.report.table import printable
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cell: str
+    passed: bool
+    reason: str = ""
+    value: float = math.nan
+    reference: float = math.nan
+    checked: bool = True
+
+
+def unchecked(cell: str, reason: str) -> Outcome:
+    return Outcome(cell, True, reason, checked=False)
+
+
+def counted(cell: str, good: Array, reason: str) -> Outcome:
+    """A check that every image must pass."""
+    return Outcome(cell, bool(good.all()), reason, good.sum(), len(good))
 
 
 def outcomes_frame(outcomes: Iterable[Outcome]) -> pd.DataFrame:
@@ -28,24 +47,20 @@ def outcomes_text(frame: pd.DataFrame, failures_only: bool) -> str:
     outcomes = _outcomes(frame)
     rows = [
         [
-            "pass" if each.passed else "FAIL",
+            "FAIL" if not each.passed else "pass" if each.checked else "not checked",
             printable(each.cell),
             _number(each.value),
             _number(each.reference),
             printable(each.reason),
         ]
-        for each in sorted(outcomes, key=lambda each: not each.passed)
+        for each in sorted(outcomes, key=lambda each: (not each.passed, not each.checked))
         if not (each.passed and failures_only)
     ]
     failed = sum(not each.passed for each in outcomes)
     table = [tabulate(rows, ["", "Cell", "Value", "Reference", ""], disable_numparse=True), ""] if rows else []
-    return "\n".join(
-        [
-            *table,
-            f"FAILED: {failed} of {len(outcomes)} checks." if failed else f"All {len(outcomes)} checks passed.",
-            "",
-        ]
-    )
+    made = sum(each.checked for each in outcomes)
+    verdict = f"FAILED: {failed} of {made} checks." if failed else f"All {made} checks passed."
+    return "\n".join([*table, verdict + f" {len(outcomes) - made} could not be made." * (made < len(outcomes)), ""])
 
 
 def as_junit(frame: pd.DataFrame) -> str:

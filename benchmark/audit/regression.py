@@ -1,29 +1,25 @@
-"""Measures the published results again, and holds the README to them."""
+"""Measures the published results again."""
 
 import json
 import math
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from oodarena import results
-from oodarena.audit.gate import Outcome
+from oodarena.audit.outcomes import Outcome
 from oodarena.base.errors import InputError, require_choice
 from oodarena.data.catalogue import DOWNLOADS, cache_path
 from oodarena.data.suites import SUITES
 from oodarena.detectors.methods import METHODS, canonical_name
-from oodarena.report.board import make_boards
-from oodarena.report.plain_formats import markdown_table
-from oodarena.report.tables import leaderboard
 from oodarena.run.request import Request
-from oodarena.run.runner import evaluate_runs
+from oodarena.run.session import evaluate_runs
 from oodarena.stats.figures import Cell, Figures
 from oodarena.stats.names import parse_metric
+from oodarena.store.formats import read_run
 from oodarena.store.identity import differences, on_common_images
-from oodarena.store.record import CLEAN, WORST, Run, read_run
+from oodarena.store.record import CLEAN, WORST, Run
 
 SAMPLE_SIZES = {"fashion": 128, "cifar10-lite": 16}
 """The suites with published results, and how many images of each OOD set are measured again."""
@@ -42,7 +38,6 @@ def remeasured(suite: str | None, detector: str | None, n: int | str | None, dev
                 published[method] = read_run(results.RUNS / name / method, "published")
             except InputError as error:
                 yield Outcome(f"{name}/{method}", False, f"missing: {error}")
-        yield from readme_outcomes(name, list(published.values()))
 
         sources = (SUITES[name].id, *SUITES[name].ood.values())
         if not suite and any(source in DOWNLOADS and not cache_path(source).is_file() for source in sources):
@@ -90,19 +85,11 @@ def compared_cells(published: Run, fresh: Run) -> Iterator[Outcome]:
     for cell in dict.fromkeys([*old.cells(METRICS), *new.cells(METRICS)]):
         before, after = old.estimate(cell), new.estimate(cell)
         if before and after:
-            if cell.metric.name == "gradients" and not _cost_is_known(published, cell, before.n):
-                continue
             allowed = tolerance(cell, before.n, before.value)
             passed = abs(after.value - before.value) <= allowed
             yield Outcome(str(cell), passed, f"may move by {allowed:.3g}", after.value, before.value)
         elif (before or after) and cell.attack not in escalations:
             yield Outcome(str(cell), False, "missing")
-
-
-def _cost_is_known(published: Run, cell: Cell, n: int) -> bool:
-    """Runs store each batch's mean cost. Where some images stop early, that tells nothing of a part of the batch."""
-    costs = published.pooled(cell.ood_set).column(cell.attack)["gradients"]
-    return len(costs) == n or costs.min() == costs.max()
 
 
 def tolerance_class(cell: Cell) -> str:
@@ -119,32 +106,3 @@ def tolerance(cell: Cell, n: int, value: float) -> float:
         return max(spread, 0.5 / n) * value
     least = {"tprN": 100 / n, "acc": 200 / n, "auc": 0.01, "mmsp": 1e-4}[cell.metric.family]
     return max(spread, least) + 1e-9
-
-
-def readme_table(runs: list[Run]) -> str:
-    (board,) = make_boards([replace(run, source="run") for run in runs], [], fold=False)
-    return markdown_table(leaderboard(board))
-
-
-def readme_block(suite: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<=<!-- results: {re.escape(suite)} -->\n)(?:\|.*\n)*")
-
-
-def readme_outcomes(suite: str, runs: list[Run]) -> Iterator[Outcome]:
-    path = Path(results.ROOT.parent, "README.md")
-    if not path.with_name("setup.cfg").is_file():
-        print("The README is not checked, since this is not a checkout.", file=sys.stderr)
-        return
-    if not runs or differences(runs):
-        yield Outcome(f"README/{suite}", False, "the published runs do not share one protocol")
-        return
-    block = readme_block(suite).search(path.read_text(encoding="utf-8")) if path.is_file() else None
-    stated, wanted = _cells_of(block[0] if block else ""), _cells_of(readme_table(runs))
-    for place in wanted | stated:
-        reason = f"the README has {stated.get(place, 'nothing')}, and the published run {wanted.get(place, 'nothing')}"
-        yield Outcome(f"README/{suite}/{'/'.join(place)}", stated.get(place) == wanted.get(place), reason)
-
-
-def _cells_of(table: str) -> dict[tuple[str, str], str]:
-    rows = [[text.strip() for text in line.strip("| ").split("|")] for line in table.splitlines()]
-    return {(row[0], title): text for row in rows[2:] for title, text in zip(rows[0][1:], row[1:], strict=False)}

@@ -12,6 +12,13 @@ class InputError(ValueError):
     """Bad input or a failed preflight. The message names the cause; `bench` exits with status 2."""
 
 
+class OurFault(RuntimeError):
+    """A result that cannot be right, whatever the user gave."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}. This is a fault in oodarena, so the run stops; please report it"
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)

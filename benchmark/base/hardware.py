@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +16,7 @@ from oodarena.base.errors import InputError, require_choice
 T = TypeVar("T")
 PRECISIONS = ("auto", "float32", "reduced")
 CPU_BATCH_BYTES = 256 << 20
+CPU_BFLOAT16_FLAGS = ("avx512_bf16", "amx_bf16")
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -48,9 +50,19 @@ def fitting_batch_size(bytes_per_image: int, device: torch.device) -> int:
     return min(max(1 << max((room // bytes_per_image).bit_length() - 1, 0), 4), most)
 
 
+@cache
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Where it is emulated, it is slower than float32."""
+    if device.type == "cpu":
+        capabilities = torch.cpu.get_capabilities()
+        return torch.backends.mkldnn.is_available() and any(capabilities.get(flag) for flag in CPU_BFLOAT16_FLAGS)
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def wants_reduced_precision(precision: str, device: torch.device) -> bool:
+    """For training, which by default is the same on every CPU."""
     require_choice("precision", precision, PRECISIONS)
-    return precision == "reduced" or (precision == "auto" and device.type != "cpu")
+    return precision == "reduced" or (precision == "auto" and device.type != "cpu" and has_native_bfloat16(device))
 
 
 @contextmanager

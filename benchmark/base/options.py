@@ -11,7 +11,11 @@ def listed(value: Any) -> list[Any]:
     """One value, several, or several joined by commas."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
-    return [part for item in value for part in listed(item)] if hasattr(value, "__len__") else [value]
+    return (
+        [part for item in value for part in listed(item)]
+        if hasattr(value, "__len__") and not callable(value)
+        else [value]
+    )
 
 
 def split_settings(text: str) -> tuple[str, dict[str, Any]]:

@@ -24,6 +24,8 @@ def check_radius(norm: str, eps: float) -> None:
 
 
 def format_radius(eps: float) -> str:
-    levels = eps * 255
-    is_short = eps == round(eps, 4)
-    return f"{round(levels)}/255" if not is_short and abs(levels - round(levels)) < 1e-9 else f"{eps:.10g}"
+    """As it would be typed: a short decimal, or else a short number of 255ths."""
+    levels = round(eps * 255, 4)
+    is_in_levels = eps != round(eps, 4) and math.isclose(levels, eps * 255, rel_tol=1e-12)
+    is_shorter = len(f"{levels:g}/255") <= len(f"{eps:.10g}")
+    return f"{levels:g}/255" if is_in_levels and is_shorter else f"{eps:.10g}"

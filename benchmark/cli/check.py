@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from oodarena.base.errors import require
-from oodarena.base.radius import parse_fraction
 from oodarena.cli.options import FAILED, emit, given, model_options
 
 if TYPE_CHECKING:
@@ -38,20 +36,19 @@ def check(run: str | None, floor: tuple[str, ...], **options: Any) -> None:
     """Gate RUN on a baseline and on floors. With no RUN, measure the published results again."""
     from oodarena.api.check import check
 
-    for limit in floor:
-        require("=" in limit, f"--floor {limit} needs a value, as in auc=40")
-    floors = {name: parse_fraction(value) for name, _, value in (limit.rpartition("=") for limit in floor)}
-    _conclude(check(run, floors=floors, **given(options)), failures_only=run is None)
+    _conclude(check(run, floors=floor, **given(options)), failures_only=run is None)
 
 
 @click.command()
 @click.argument("run")
 @model_options
+@click.option("--arch", metavar="FILE.py:NAME", help="The network, if it is your own code.")
+@click.option("--score", metavar="FILE.py:NAME", help="The score, if it is your own code.")
 @click.option("--id", metavar="PATH", help="The ID images, if they have moved.")
 @click.option("--id-train", metavar="PATH", help="The ID training images, if they have moved.")
 @click.option("--device", help="Default: a GPU if there is one.")
 def verify(run: str, **options: Any) -> None:
-    """Check RUN's stored adversarial images against their radius, and score them again.
+    """Check RUN's figures against its stored images, and say what they cannot show.
 
     The detector is the one that the run recorded; name it again if its files have moved.
     """

@@ -18,7 +18,9 @@ def list_names() -> None:
     from oodarena.stats.names import KINDS
 
     sections = {
-        "Detectors (--detector)": {name: summary for name, (_, summary) in METHODS.items()}
+        "Detectors (--detector)": {
+            name: entry.summary + f" ({entry.paper})" * bool(entry.paper) for name, entry in METHODS.items()
+        }
         | {entry.name: f"plug-in {entry.value}" for entry in entry_points(group=ENTRY_POINT_GROUP)},
         "Suites (--suite)": {
             name: f"{suite.id} against {', '.join(suite.ood)}; eps {format_radius(suite.eps)}"

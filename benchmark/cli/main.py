@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-from oodarena.base.errors import InputError
+from oodarena.base.errors import InputError, OurFault
 from oodarena.cli.check import check, verify
 from oodarena.cli.compare import compare
 from oodarena.cli.listing import list_names
@@ -43,7 +43,7 @@ def _reporting() -> Iterator[None]:
         raise
     except click.UsageError as error:
         _fail(_with_choices(error))
-    except InputError as error:
+    except (InputError, OurFault) as error:
         _fail(error)
     except KeyboardInterrupt as stop:
         _fail(f"stopped. {RESUME}", 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT))

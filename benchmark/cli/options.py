@@ -36,9 +36,9 @@ def emit(text: str, output: Path | None) -> None:
     if output is None:
         click.echo(text.encode(errors="replace"), nl=False)
     else:
-        from oodarena.base.files import write_output
+        from oodarena.store.folder import write_report
 
-        write_output(output, text)
+        write_report(output, text)
 
 
 model_options = stacked(

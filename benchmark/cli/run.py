@@ -1,78 +1,110 @@
 """`bench run`."""
 
+import time
 from pathlib import Path
 from typing import Any
 
 import click
 
 from oodarena.attacks.race import DEFAULT_BUDGET
-from oodarena.attacks.registry import ATTACKS, BATTERIES
+from oodarena.attacks.registry import ATTACKS, BATTERIES, NORMS, THREATS
+from oodarena.base.options import listed
 from oodarena.cli.options import UNTRUSTED, emit, given, is_first_worker, machine_options, model_options, output_options
+from oodarena.cli.sections import Sectioned, section
 from oodarena.report.formats import choose_format
 
 
-@click.command()
-@model_options
-@click.option("--arch", metavar="NAME", help="The checkpoint's network, such as wrn-40-4, densenet-100 or resnet50.")
-@click.option(
-    "--normalize", metavar="cifar|imagenet|none|R,G,B:R,G,B", help="The mean and std that the network expects."
+def option(name: str, metavar: str, help: str, **settings: Any) -> Any:
+    return click.option(name, metavar=metavar, help=help, **settings)
+
+
+def flag(name: str, help: str) -> Any:
+    return click.option(name, is_flag=True, default=None, help=help)
+
+
+@click.command(cls=Sectioned)
+@section(
+    "Detector",
+    model_options,
+    option("--arch", "NAME", "The network: wrn-40-4, resnet50, timm:NAME, hf:NAME, FILE.py:NAME."),
+    option("--score", "NAME[:KEY=VALUE]", "Such as energy or knn:k=10. Several give a run each.", multiple=True),
 )
-@click.option("--classes", type=int, metavar="K", help="How many outputs are real classes; the rest reject.")
-@click.option(
-    "--score", multiple=True, metavar="NAME[:KEY=VALUE]", help="Such as energy or knn:k=10. Several give a run each."
+@section(
+    "Images",
+    option("--suite", "NAME|FILE.toml", "fashion (the default), cifar10-lite, cifar10, cifar100 or svhn."),
+    option("--id", "PATH", "Your ID test images: a folder, .npz, .npy or image list."),
+    option("--ood", "NAME=PATH", "Your OOD images. Repeat it for more sets.", multiple=True),
+    option("-n", "N|all", "Images from each OOD set. Default: 128 for fashion, else 256."),
 )
-@click.option("--features", metavar="LAYER", help="The layer that scores read. Default: the last linear layer's input.")
-@click.option(
-    "--suite", metavar="NAME|FILE.toml", help="fashion (the default), cifar10-lite, cifar10, cifar100 or svhn."
+@section(
+    "Attack",
+    option("--attacks", "NAME,NAME", f"{', '.join(BATTERIES)}; {', '.join(ATTACKS)}; FILE.py:NAME.", multiple=True),
+    option("--eps", "R[,R...]", "The radius in [0, 1] pixels, such as 8/255. A list gives a curve.", multiple=True),
+    option("--time-limit", "TIME", "Finish the largest sample that fits in this, such as 10m."),
 )
-@click.option("--id", metavar="PATH", help="Your ID test images: a folder, .npz, .npy or image list.")
-@click.option("--ood", multiple=True, metavar="NAME=PATH", help="Your OOD images. Repeat it for more sets.")
-@click.option("--id-train", metavar="PATH", help="ID training images, for scores that are fitted.")
-@click.option("--sets", metavar="NAME,NAME", help="Only these of the suite's OOD sets.")
-@click.option("--size", metavar="SIDE|HxW|CxHxW", help="Resize and crop to this. Default: the ID images' size.")
-@click.option("--resize", metavar="SIDE", help="Resize the shorter side to this before the crop to --size.")
-@click.option("--interpolation", metavar="NAME", help="Such as bilinear or bicubic.")
-@click.option("--class-map", metavar="FILE", help="Class names in the order of the outputs, as lines or as JSON.")
-@click.option("--checkpoint-key", metavar="NAME", help="Which of several state dicts in the checkpoint.")
-@click.option("--image-root", metavar="DIR", help="The folder that the paths in image lists start from.")
-@click.option("-n", metavar="N|all", help="Images from each OOD set. Default: 128 for fashion, else 256.")
-@click.option(
-    "--attacks", multiple=True, metavar="NAME,NAME", help=f"{', '.join(BATTERIES)}, or any of {', '.join(ATTACKS)}."
+@section(
+    "Reading the model",
+    option("--normalize", "NAME|MEAN:STD", "What the network expects: cifar, imagenet, none or R,G,B:R,G,B."),
+    option("--classes", "K", "How many outputs are real classes; the rest reject.", type=int),
+    option("--logits", "NAME", "Which of the model's outputs are the logits: a name or a position."),
+    option("--features", "LAYER", "What scores read: LAYER, LAYER:input or output. Default: the head's input."),
+    option("--checkpoint-key", "NAME", "Which of several state dicts in the checkpoint."),
 )
-@click.option(
-    "--eps", multiple=True, metavar="R[,R...]", help="The radius in [0, 1] pixels, such as 8/255. A list gives a curve."
+@section(
+    "Reading the images",
+    option("--id-train", "PATH", "ID training images, for scores that are fitted."),
+    option("--sets", "NAME,NAME", "Only these of the suite's OOD sets."),
+    option("--size", "SIDE|HxW|CxHxW", "Resize and crop to this. Default: the model's or the ID images' size."),
+    option("--resize", "SIDE", "Resize the shorter side to this before the crop to --size."),
+    option("--interpolation", "NAME", "Such as bilinear or bicubic."),
+    option("--class-map", "FILE", "Class names in the order of the outputs, as lines or as JSON."),
+    option("--image-root", "DIR", "The folder that the paths in image lists start from."),
 )
-@click.option("--norm", metavar="linf|l2", help="Default: linf.")
-@click.option(
-    "--budget",
-    type=int,
-    metavar="N",
-    help=f"The most gradients that race spends on an image. Default: {DEFAULT_BUDGET}.",
+@section(
+    "More on the attack",
+    option("--threat", "|".join(THREATS), "What the attacker may do. Default: ball."),
+    option("--norm", "|".join(NORMS), "Default: linf."),
+    flag("--quantize", "Keep attacked images 8-bit, as they would be in a file."),
+    option("--budget", "N", f"The most gradients that race spends on an image. Default: {DEFAULT_BUDGET}.", type=int),
+    flag("--attack-id", "Also attack ID images, to raise false alarms."),
+    flag("--robust-accuracy", "Also measure the classifier's accuracy under AutoAttack."),
+    flag("--certify/--no-certify", "Also prove a floor under the worst case. Default: for good and prood."),
+    option(
+        "--adversarial", "NAME=FILE.npz", "Add images attacked elsewhere: arrays clean and adversarial.", multiple=True
+    ),
+    option("--seed", "N", "Seeds the attacks. Default: 0.", type=int),
 )
-@click.option("--attack-id", is_flag=True, help="Also attack ID images, to raise false alarms.")
-@click.option("--robust-accuracy", is_flag=True, help="Also measure the classifier's accuracy under AutoAttack.")
-@click.option("--seed", type=int, help="Seeds the attacks. Default: 0.")
-@click.option("--out", metavar="DIR", help="The run folder. Default: runs/SUITE/LABEL.")
-@click.option("--label", help="The run's name in tables.")
-@click.option("--overwrite", is_flag=True, help="Replace the run that is in the folder.")
-@click.option("--force", is_flag=True, help="Go on although the preflight has doubts.")
-@click.option("--batch-size", type=int, metavar="N", help="Default: chosen from the network's size.")
-@click.option("--precision", metavar="auto|float32|reduced", help="Of the search. Reported scores are always float32.")
-@machine_options
-@output_options
+@section(
+    "Results",
+    option("--out", "DIR", "The run folder. Default: runs/SUITE/LABEL."),
+    option("--label", "TEXT", "The run's name in tables."),
+    flag("--overwrite", "Measure again, and replace the run that is in the folder."),
+    option("--threshold", "VALUE", "Also measure this deployed threshold, in the score's own units."),
+    output_options,
+)
+@section(
+    "Machine",
+    flag("--force", "Go on although the preflight has doubts."),
+    option("--batch-size", "N", "Default: chosen from the network's size.", type=int),
+    option("--precision", "auto|float32|reduced", "Of the search. Reported scores are always float32."),
+    machine_options,
+)
 def run(format: str | None, output: Path | None, metrics: tuple[str, ...], intervals: bool, **options: Any) -> None:
-    """Attack one detector and print its table. Repeat the command to resume."""
-    from oodarena.base.options import listed
+    """Attack a detector and print its table. Repeat the command to resume."""
+    began = time.monotonic()
     from oodarena.report.selection import Selection
     from oodarena.run.request import Request
+    from oodarena.store.folder import require_not_a_runs_file
 
     request, chosen_format = Request(**given(options)), choose_format(format, output)
     selection = Selection(listed(metrics), intervals=intervals)
+    if output:
+        require_not_a_runs_file(output, request.destination.out)
 
     from oodarena.report.comparison import Comparison
-    from oodarena.run.runner import evaluate_runs
+    from oodarena.run.session import evaluate_runs
 
-    runs = evaluate_runs(request)
+    runs = evaluate_runs(request, began)
     if is_first_worker():
         emit(Comparison(runs, selection).render(chosen_format, detailed=True), output)
         if any(each.info.trust.verdict == "untrusted" for each in runs):

@@ -1,136 +1,208 @@
-"""One detector at one radius: does the missing pieces of work, shared out among the workers."""
+"""One detector at one radius on one sample: does the missing pieces of work, shared out among the workers."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
 from oodarena.attacks.entry import Attack
 from oodarena.attacks.masking.registry import ESCALATIONS
-from oodarena.attacks.registry import ATTACKS
+from oodarena.attacks.search import Search
 from oodarena.base.arrays import Array
-from oodarena.base.errors import require
+from oodarena.base.errors import OurFault, require
 from oodarena.base.files import derived_seed
 from oodarena.base.hardware import Workers, seeded
 from oodarena.base.progress import progress_bar
 from oodarena.data.image_set import ImageSet
+from oodarena.run.battery import Lineup
+from oodarena.run.clock import Clock, OutOfTime
 from oodarena.run.referee import Referee
-from oodarena.store.folder import finish, stamp
-from oodarena.store.ledger import Ledger, Piece, save_piece
+from oodarena.store.identity import score_slack, scores_agree
+from oodarena.store.ledger import Ledger
+from oodarena.store.pieces import Piece
 from oodarena.store.record import (
     ADVERSARIAL_FILE,
     ATTACKED_ID,
-    AUTOATTACK,
     CARRIED,
+    CERTIFIED,
     CLEAN,
-    CLEAN_FILE,
     ID,
     ID_GROUPS,
     ROBUST_ID,
-    UNFINISHED_FOLDER,
     Column,
-    Group,
     Run,
-    Trust,
+    rows_of,
     worst_of,
 )
 
 CLEAN_BATCHES_PER_PIECE = 16
-AUTOATTACK_PASSES = 2000
 BAR_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
 
 Task = tuple[str, str]
 """A group and an attack."""
+Side = tuple[str, ...]
+"""The groups that one verdict covers."""
+Bounds = Callable[[ImageSet, Array, bool], Column]
+"""From images, the sorted ID scores and whether to bound from above."""
+Save = Callable[[dict[str, object], Column, Array | None], Piece]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What stays the same while a sample grows."""
+
+    referee: Referee
+    lineup: Lineup
+    bounds: Bounds | None
+    workers: Workers
+    quiet: bool
+    clock: Clock = field(default_factory=Clock)
+    smaller: Run | None = None
+    """The run at the next smaller radius."""
+    save: Save | None = None
+    """Where pieces go, once the run has a folder."""
 
 
 @dataclass
 class Measurement:
-    referee: Referee
+    bench: Bench
     groups: dict[str, ImageSet]
     ledger: Ledger
-    folder: Path
-    workers: Workers
-    quiet: bool
-    smaller: Run | None = None
-    """The run at the next smaller radius."""
+    escalated: dict[str, list[str]] = field(default_factory=dict)
+    """For each group."""
 
     @property
-    def ood_names(self) -> list[str]:
-        return [name for name in self.groups if name not in ID_GROUPS]
+    def referee(self) -> Referee:
+        return self.bench.referee
+
+    @property
+    def workers(self) -> Workers:
+        return self.bench.workers
+
+    @property
+    def ood_names(self) -> Side:
+        return tuple(name for name in self.groups if name not in ID_GROUPS)
+
+    @property
+    def sides(self) -> list[Side]:
+        """Those that a thorough attack has run on, and that can therefore be judged."""
+        sides = [self.ood_names, *[(ATTACKED_ID,)] * (ATTACKED_ID in self.groups)]
+        return [side for side in sides if any(attack.thorough for attack in self._asked_of(side[0]).values())]
 
     @cached_property
     def id_scores(self) -> Array:
+        """In rising order."""
         return np.sort(self.ledger.column(ID, CLEAN)["score"])
 
-    def attacks_on(self, group: str, escalations: Sequence[str] = ()) -> list[str]:
-        if group == ID:
-            return [CLEAN]
-        carried = [CARRIED] if self.smaller else []
-        if group == ROBUST_ID:
-            return [CLEAN, AUTOATTACK, *carried]
-        return [CLEAN, *(["race"] if group == ATTACKED_ID else self.referee.info.attacks), *carried, *escalations]
+    def escalations(self, side: Side) -> list[str]:
+        return self.escalated.get(side[0], [])
 
-    def tasks(self, escalations: Sequence[str] = ()) -> list[Task]:
+    def escalate(self, side: Side, attack: str) -> None:
+        self.escalated |= {group: [*self.escalations(side), attack] for group in side}
+        self.complete(self.tasks(), attack)
+
+    def attacks_on(self, group: str) -> list[str]:
+        carried = [CARRIED] * bool(self.bench.smaller and group != ID)
+        return [CLEAN, *self._asked_of(group), *carried, *self.escalated.get(group, ())]
+
+    def columns(self, group: str) -> dict[str, Column]:
+        return {attack: self.ledger.column(group, attack) for attack in self.attacks_on(group)}
+
+    def bounds(self, group: str) -> Column | None:
+        return self.ledger.column(group, CERTIFIED) if self._is_bounded(group) else None
+
+    def worst(self, group: str) -> Column:
+        return worst_of(list(self.columns(group).values()))
+
+    def worst_images(self, group: str, rows: Array) -> Array:
+        return next(self.images(group, ADVERSARIAL_FILE, [rows]))
+
+    def images(self, group: str, file: str, batches: Sequence[Array]) -> Iterator[Array]:
+        with_pixels = ((rows, self.groups[group][rows].pixels()) for rows in batches)
+        return self.ledger.images(group, self.attacks_on(group), file, with_pixels)
+
+    def search(self, group: str, purpose: str, rows: slice | Array) -> Search:
+        """An attack's view of some images, or a check's if `purpose` names no attack."""
+        attack, tensor = self._entry(purpose), self.referee.scorer.tensor
+        search = self.referee.search(group, purpose, attack, self.groups[group][rows], self.ledger.column(ID, CLEAN))
+        if (bounds := self.bounds(group)) and not (attack and attack.gives != "score"):
+            search = replace(search, floor=tensor((-1 if group == ATTACKED_ID else 1) * bounds["score"][rows]))
+        if self.bench.smaller:
+            search = replace(search, start=tensor(self.bench.smaller.images(ADVERSARIAL_FILE, group, rows)))
+        return search
+
+    def tasks(self) -> list[Task]:
         """Attack by attack, so that the cheap and strong `race` is the first to be finished."""
-        order = [CLEAN, *ATTACKS, *escalations, CARRIED, AUTOATTACK]
-        tasks = [(group, attack) for group in self.groups for attack in self.attacks_on(group, escalations)]
+        tasks = [(group, attack) for group in self.groups for attack in self.attacks_on(group)]
+        tasks += [(group, CERTIFIED) for group in self.groups if self._is_bounded(group)]
+        order = [CLEAN, CERTIFIED, *self.bench.lineup.everything, CARRIED, *ESCALATIONS]
         return sorted(tasks, key=lambda task: order.index(task[1]))
 
-    def planned_passes(self, tasks: Sequence[Task]) -> int:
-        return sum(self._passes(attack) * len(rows) for _, attack, rows in self._missing(tasks))
+    def passes_left(self, tasks: Sequence[Task]) -> tuple[int, int]:
+        """The gradients to expect, and the clean images to score."""
+        missing = self._missing(tasks)
+        unscored = sum(len(rows) for _, attack, rows in missing if attack == CLEAN)
+        return sum(self._passes(attack) * len(rows) for _, attack, rows in missing), unscored
+
+    def complete_all(self) -> None:
+        """In stages, since attacks need every worker's clean scores and bounds."""
+        for stage, title in ((CLEAN, "scoring"), (CERTIFIED, "certifying")):
+            self.complete([task for task in self.tasks() if task[1] == stage], title)
+        self.complete(self.tasks(), "attacking")
+        self.require_within_bounds()
 
     def complete(self, tasks: Sequence[Task], title: str) -> None:
         mine = self._missing(tasks)[self.workers.rank :: self.workers.count]
         total = sum(max(self._passes(attack), 1) * len(rows) for _, attack, rows in mine)
-        pieces, meter = [], self.referee.meter
-        with progress_bar(title, total, self.quiet or not mine, bar_format=BAR_FORMAT, leave=False, smoothing=0) as bar:
-            planned = 0
-            for group, attack, rows in mine:
-                planned += max(self._passes(attack), 1) * len(rows)
-                meter.listener = lambda count, end=planned: bar.update(min(count, end - bar.n))
-                pieces.append(self._piece(group, attack, rows))
-                bar.update(planned - bar.n)
-        meter.listener = None
+        pieces, planned, meter, clock = [], 0, self.referee.meter, self.bench.clock
+        silent = self.bench.quiet or not mine
+        with progress_bar(title, total, silent, bar_format=BAR_FORMAT, leave=False, smoothing=0) as bar:
+
+            def advance(count: int) -> None:
+                clock.check()
+                bar.update(min(count, planned - bar.n))
+
+            meter.listener = advance
+            try:
+                for group, attack, rows in mine:
+                    planned += max(self._passes(attack), 1) * len(rows)
+                    clock.check()
+                    pieces.append(self._piece(group, attack, rows))
+                    bar.update(planned - bar.n)
+            except OutOfTime:
+                pass  # The workers must learn of it together.
+            finally:
+                meter.listener = None
         self.ledger.add(self.workers.gather(pieces))
+        if self._missing(tasks):
+            raise OutOfTime
 
-    def worst(self, group: str, escalations: Sequence[str]) -> Column:
-        return worst_of([self.ledger.column(group, attack) for attack in self.attacks_on(group, escalations)])
+    def require_within_bounds(self) -> None:
+        slack = score_slack(self.id_scores, 0)
+        for group in filter(self._is_bounded, self.groups):
+            reached, bound = self.worst(group)["score"], self.ledger.column(group, CERTIFIED)["score"]
+            beyond = (reached > bound if group == ATTACKED_ID else reached < bound) & ~scores_agree(
+                bound, reached, slack
+            )
+            if beyond.any():
+                raise OurFault(f"in {group}, attacks took {beyond.sum()} score(s) beyond their certified bounds")
 
-    def worst_images(self, group: str, escalations: Sequence[str], batches: Sequence[Array]) -> Iterator[Array]:
-        with_pixels = ((rows, self.groups[group][rows].pixels()) for rows in batches)
-        return self.ledger.worst_images(group, self.attacks_on(group, escalations), with_pixels)
+    def _asked_of(self, group: str) -> dict[str, Attack]:
+        lineup = self.bench.lineup
+        return {ID: {}, ATTACKED_ID: lineup.on_id, ROBUST_ID: lineup.on_labels}.get(group, lineup.on_ood)
 
-    def finish(self, trust: Trust) -> Run:
-        groups, seconds = {}, dict[str, float]()
-        for name, images in self.groups.items():
-            attacks = self.attacks_on(name, trust.escalations)
-            groups[name] = Group(images.hashes, {attack: self.ledger.column(name, attack) for attack in attacks})
-            for attack in attacks:
-                seconds[attack] = seconds.get(attack, 0) + sum(
-                    piece.seconds for piece in self.ledger.done(name, attack)
-                )
-        size = self.referee.batcher.size
-        batches = {
-            name: np.split(np.arange(len(images)), range(size, len(images), size))
-            for name, images in self.groups.items()
-            if name != ID
-        }
-        stored = {
-            CLEAN_FILE: (self.groups[name][rows].pixels() for name in batches for rows in batches[name]),
-            ADVERSARIAL_FILE: (
-                batch for name in batches for batch in self.worst_images(name, trust.escalations, batches[name])
-            ),
-        }
-        return finish(self.folder, replace(self.referee.info, trust=trust, seconds=seconds), groups, dict(stored))
+    def _is_bounded(self, group: str) -> bool:
+        return self.bench.bounds is not None and group not in (ID, ROBUST_ID)
+
+    def _entry(self, attack: str) -> Attack | None:
+        return (ESCALATIONS | self.bench.lineup.everything).get(attack)
 
     @cached_property
     def _batch_size(self) -> int:
         """Fixed at the start, so that pieces stay the same when the model's batches shrink."""
-        return self.workers.share(lambda: self.referee.batcher.size)
+        return self.workers.share(lambda: self.referee.scorer.batcher.size)
 
     def _missing(self, tasks: Sequence[Task]) -> list[tuple[str, str, range]]:
         return [
@@ -141,58 +213,40 @@ class Measurement:
             )
         ]
 
-    def _specification(self, attack: str) -> Attack:
-        return ATTACKS[attack] if attack in (*self.referee.info.attacks, "race") else ESCALATIONS[attack]
-
     def _passes(self, attack: str) -> int:
-        info = self.referee.info
-        if attack in (CLEAN, CARRIED) or info.eps == 0:
-            return 0
+        entry, referee = self._entry(attack), self.referee
         return (
-            AUTOATTACK_PASSES
-            if attack == AUTOATTACK
-            else self._specification(attack).cost.planned(info.classes, info.budget)
+            entry.cost.planned(referee.scorer.detector.classes, referee.budget) if entry and referee.threat.eps else 0
         )
 
     def _piece(self, group: str, attack: str, rows: range) -> Piece:
-        referee, span = self.referee, slice(rows.start, rows.stop)
-        images, began, spent = self.groups[group][span], time.perf_counter(), referee.meter.gradients
-        with seeded(derived_seed(referee.info.seed, group, attack, rows.start), referee.device):
+        referee, span, began = self.referee, slice(rows.start, rows.stop), time.perf_counter()
+        images, found = self.groups[group][span], None
+        with seeded(derived_seed(referee.seed, group, attack, rows.start), referee.scorer.device):
             if attack == CLEAN:
-                column, found = self._clean(group, images), None
+                column = self._clean(group, images)
+            elif attack == CERTIFIED:
+                assert self.bench.bounds
+                column = self.bench.bounds(images, self.id_scores, group == ATTACKED_ID)
             else:
-                column, found = referee.judged(
-                    group, images, self._attacked(group, attack, span), self.ledger.rows(group, CLEAN, span)
-                )
-        column["gradients"] = np.full(len(images), (referee.meter.gradients - spent) / len(images), np.float32)
-        header = {
-            "group": group,
-            "attack": attack,
-            "start": rows.start,
-            "stop": rows.stop,
-            "seconds": time.perf_counter() - began,
-        }
-        return save_piece(self.folder / UNFINISHED_FOLDER, stamp(referee.info), header, column, found)
+                column, found = self._attacked(group, attack, span)
+        place = {"group": group, "attack": attack, "start": rows.start, "stop": rows.stop}
+        assert self.bench.save
+        return self.bench.save({**place, "seconds": time.perf_counter() - began}, column, found)
 
     def _clean(self, group: str, images: ImageSet) -> Column:
-        referee = self.referee
-        parts = referee.batcher.map(
-            lambda rows: referee.column(group, referee.tensor(images[rows]), images.labels[rows], is_clean=True),
-            len(images),
-        )
-        column = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        column = self.referee.column(group, images, images.labels if self.groups[ID].is_labelled else None)
         require(not np.isnan(column["score"]).any(), f"the detector's score is NaN on a clean image of the set {group}")
         return column
 
-    def _attacked(self, group: str, attack: str, span: slice) -> Tensor:
-        referee, images = self.referee, self.groups[group][span]
-        search = referee.search(group, attack, images, self.id_scores)
-        if self.smaller:
-            search = replace(search, start=referee.tensor(self.smaller.images(ADVERSARIAL_FILE, group, span)))
-        if attack == CARRIED or referee.info.eps == 0:
-            return search.images if search.start is None else search.start
-        if attack == AUTOATTACK:
-            from oodarena.attacks.autoattack import misclassified
-
-            return misclassified(replace(search, labels=referee.tensor(images.labels)))
-        return search.run(self._specification(attack)).images
+    def _attacked(self, group: str, name: str, span: slice) -> tuple[Column, Array]:
+        referee, attack, before = self.referee, self._entry(name), self.referee.meter.gradients
+        search = self.search(group, name, span)
+        found, shares = search.images if search.start is None else search.start, np.ones(len(search.images))
+        if attack and referee.threat.eps:
+            worst = search.run(attack)
+            found, shares = worst.images, shares if worst.spent is None else worst.spent.cpu().double().numpy()
+        spent = (referee.meter.gradients - before) * shares / max(shares.sum(), 1e-30)
+        clean = rows_of(self.ledger.column(group, CLEAN), span)
+        column, kept = referee.judged(group, name, attack, self.groups[group][span], found, clean)
+        return column | {"gradients": spent.astype(np.float32)}, kept

@@ -1,4 +1,4 @@
-"""Runs one attack on one batch, and trusts nothing that it returns."""
+"""Gives an attack its view of a batch, and trusts nothing that it returns."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,130 +8,155 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oodarena.attacks.entry import Attack
 from oodarena.attacks.losses import Output
 from oodarena.attacks.masking.registry import DRAWS
 from oodarena.attacks.masking.straight_through import WithoutGradient
-from oodarena.attacks.objective import Batcher, Meter, Objective
-from oodarena.attacks.registry import PAPER
+from oodarena.attacks.objective import Meter, Objective
 from oodarena.attacks.search import Search
-from oodarena.attacks.threats import Threat, ball, per_image
+from oodarena.attacks.threats import Threat, per_image
 from oodarena.base.arrays import Array
+from oodarena.base.errors import InputError, OurFault
 from oodarena.base.files import derived_seed
+from oodarena.base.hardware import has_native_bfloat16
 from oodarena.data.image_set import ImageSet
-from oodarena.detectors.detector import Detector, Forward
+from oodarena.detectors.detector import Forward
 from oodarena.detectors.scores import PROBABILITY_SCORES
 from oodarena.detectors.scores.logit import msp_log_odds
-from oodarena.run.preflight import Preflight
-from oodarena.store.record import ATTACKED_ID, ID, ROBUST_ID, Column, RunInfo, selection
+from oodarena.run.scoring import Scorer
+from oodarena.store.record import ATTACKED_ID, ID, ROBUST_ID, Column, selection
 
-SETTLED_MSP = 0.9995
-"""An image that is this confident cannot move MMSP in its third digit."""
-
-
-def landmarks(sorted_id_scores: Array, score: str) -> tuple[float, float]:
-    """The score below which no figure can change, and the interquartile range of the ID scores."""
-    lowest, low, high = (float(sorted_id_scores[quarter * len(sorted_id_scores) // 4]) for quarter in (0, 1, 3))
-    return min(lowest, math.log(1 / SETTLED_MSP - 1)) if score == "msp" else lowest, high - low
+SETTLED_MSP = math.log(1 / 0.9995 - 1)
+"""As log-odds. An image that is this confident cannot move MMSP in its third digit."""
 
 
-@torch.no_grad()
-def scored(forward: Forward, images: Tensor, batcher: Batcher) -> Column:
-    def summary(rows: slice) -> dict[str, Tensor]:
-        score, logits, classes = forward(images[rows])
-        if logits is None:
-            return {"score": score}
-        msp = (-msp_log_odds(logits, classes)).sigmoid().float()
-        return {"score": score, "msp": msp, "prediction": logits[:, :classes].argmax(1)}
+def searches_in_bfloat16(attack: Attack, precision: str, device: torch.device) -> bool:
+    """By default only where that is faster. On a CPU, attacks that do not watch their precision stay as published."""
+    if attack.needs != "gradients" or precision == "float32":
+        return False
+    return precision == "reduced" or (has_native_bfloat16(device) and (attack.thorough or device.type != "cpu"))
 
-    parts = batcher.map(summary, len(images))
-    return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+@dataclass(frozen=True)
+class View:
+    """What a search is told of the score that it lowers."""
+
+    forward: Forward
+    id_scores: Array | None
+    enough: float
+    spread: float
+    is_msp: bool = False
 
 
 @dataclass
 class Referee:
-    detector: Detector
-    info: RunInfo
-    checked: Preflight
-    device: torch.device
-    batcher: Batcher
+    scorer: Scorer
+    threat: Threat
+    budget: int
+    seed: int
+    precision: str
+    differentiable: bool
+    """Whether the detector runs at all on images that carry a gradient."""
     compile: bool = False
     meter: Meter = field(default_factory=Meter)
 
     @property
-    def threat(self) -> Threat:
-        return ball(self.info.norm, self.info.eps)
-
-    @property
     def draws(self) -> int:
-        return DRAWS if self.info.noise else 1
+        return DRAWS if self.scorer.noise else 1
 
-    def tensor(self, images: ImageSet | Array) -> Tensor:
-        return torch.from_numpy(images.pixels() if isinstance(images, ImageSet) else images).to(self.device)
-
-    def search(self, group: str, attack: str, images: ImageSet, sorted_id_scores: Array) -> Search:
-        """An attack's view of these images. On ID images it sees the score negated, and so raises it."""
-        detector, info = self.detector, self.info
-        reduced = info.precision == "reduced" and attack != "checks"
-        compiled = self.compile and attack in PAPER
+    def search(self, group: str, name: str, attack: Attack | None, images: ImageSet, id_column: Column) -> Search:
+        """With no attack the search is for a check, and is in float32."""
+        scorer, detector = self.scorer, self.scorer.detector
+        forward = self._compiled if self.compile and attack and attack.compiles else detector.forward
+        is_on_id = group == ATTACKED_ID
 
         def adapted(forward: Forward) -> Forward:
-            def negated(points: Tensor) -> Output:
-                return Output(-forward(points).score)
+            def seen(points: Tensor) -> Output:
+                output = forward(self.threat.seen(points))
+                return Output(-output.score) if is_on_id else output
 
-            seen = negated if group == ATTACKED_ID else forward
-            return seen if self.checked.differentiable else WithoutGradient(seen)
+            return seen if self.differentiable else WithoutGradient(seen)
 
-        enough, spread = landmarks(sorted_id_scores, info.score)
+        is_for_msp = attack is not None and attack.gives == "msp"
+        view = _msp_view(forward, id_column) if is_for_msp else self._score_view(forward, id_column, is_on_id)
+        reduced = attack is not None and searches_in_bfloat16(attack, self.precision, scorer.device)
         return Search(
-            Objective(
-                adapted(self._compiled if compiled else detector.forward),
-                batcher=self.batcher,
-                meter=self.meter,
-                reduced=reduced,
-            ),
+            Objective(adapted(view.forward), batcher=scorer.batcher, meter=self.meter, reduced=reduced),
             self.threat,
-            self.tensor(images),
-            seeds=[derived_seed(info.seed, attack, image) for image in images.hashes.tolist()],
-            common_seed=derived_seed(info.seed, attack),
-            budget=info.budget,
-            enough=-math.inf if group == ATTACKED_ID or info.noise else enough,
-            spread=spread,
-            id_scores=self.tensor(-sorted_id_scores[::-1] if group == ATTACKED_ID else sorted_id_scores),
-            score_is_probability=info.score in PROBABILITY_SCORES,
+            scorer.tensor(images),
+            seeds=[derived_seed(self.seed, name, image) for image in images.hashes.tolist()],
+            common_seed=derived_seed(self.seed, name),
+            budget=self.budget,
+            enough=-math.inf if scorer.noise else view.enough,
+            spread=view.spread,
+            id_scores=None if view.id_scores is None else scorer.tensor(view.id_scores),
+            labels=scorer.tensor(images.labels) if attack and attack.needs == "labels" else None,
+            keys=images.hashes.tolist(),
+            score_is_probability=view.is_msp or detector.score in PROBABILITY_SCORES,
+            score_is_msp=view.is_msp,
             guide=adapted(detector.guide) if detector.head and not detector.classes else None,
             surrogate=adapted(detector.surrogate),
             noise_draws=self.draws,
         )
 
+    def _score_view(self, forward: Forward, id_column: Column, is_on_id: bool) -> View:
+        """On ID images the score is negated, and no value is final, since the OOD images may lie beyond it."""
+        scores = np.sort(-id_column["score"] if is_on_id else id_column["score"])
+        if is_on_id:
+            return View(forward, scores, -math.inf, _spread(scores))
+        is_msp = self.scorer.detector.score == "msp"
+        return View(
+            forward, scores, min(float(scores[0]), SETTLED_MSP if is_msp else math.inf), _spread(scores), is_msp
+        )
+
     @cached_property
     def _compiled(self) -> Forward:
-        return torch.compile(self.detector.forward)
+        return torch.compile(self.scorer.detector.forward)
 
-    def column(self, group: str, images: Tensor, labels: Array, is_clean: bool = False) -> Column:
-        """Score images in float32 with the unmodified detector."""
-        forward = self.detector.clean_forward if is_clean and not self.info.noise else self.detector.forward
-        column = scored(forward, images, self.batcher)
+    def column(self, group: str, images: ImageSet | Tensor, labels: Array | None) -> Column:
+        scorer = self.scorer
+        column = scorer.column(images, is_clean=isinstance(images, ImageSet))
         predictions = column.pop("prediction", None)
-        if predictions is not None and group in (ID, ROBUST_ID) and (labels >= 0).all():
-            column["correct"] = predictions == labels
+        if predictions is not None and group in (ID, ROBUST_ID) and labels is not None:
+            column |= {"correct": predictions == labels, "labelled": labels >= 0}
         if group == ROBUST_ID:
             column["selection"] = column["correct"].astype(np.float32)
-        elif group == ATTACKED_ID or (self.info.noise and group != ID):
+        elif group == ATTACKED_ID or (scorer.noise and group != ID):
             # Choosing by the very draw that is reported would count lucky noise as the attack's success.
-            mean = (
-                Objective(forward, batcher=self.batcher, draws=self.draws).score(images).cpu().numpy()
-                if self.info.noise
-                else column["score"]
-            )
-            column["selection"] = -mean if group == ATTACKED_ID else mean
+            draws = [scorer.column(images)["score"] for _ in range(self.draws)] if scorer.noise else [column["score"]]
+            column["selection"] = (-1 if group == ATTACKED_ID else 1) * np.mean(draws, axis=0)
         return column | {"gradients": np.zeros(len(images), np.float32)}
 
-    def judged(self, group: str, images: ImageSet, found: Tensor, clean: Column) -> tuple[Column, Array]:
+    def judged(
+        self, group: str, name: str, attack: Attack | None, images: ImageSet, found: Tensor, clean: Column
+    ) -> tuple[Column, Array]:
         """The results and images for what an attack found. Where the clean image is worse, it stays."""
-        originals = self.tensor(images)
-        if not self.threat.admits(originals, found).all():
-            raise RuntimeError("an attack returned an image outside its radius or outside [0, 1]")
-        column = self.column(group, found, images.labels)
-        better = (selection(column) < selection(clean)) & (found != originals).flatten(1).any(1).cpu().numpy()
-        kept = torch.where(per_image(self.tensor(better)), found, originals)
-        return {name: np.where(better, column[name], clean[name]) for name in column}, kept.cpu().numpy()
+        originals = self.scorer.tensor(images)
+        if outside := int((~self.threat.admits(originals, found)).sum()):
+            is_ours = attack is None or isinstance(attack.function, str)
+            raise (OurFault if is_ours else InputError)(
+                f"the attack {name} returned {outside} of {len(found)} images outside its radius or outside [0, 1]"
+            )
+        found = self.threat.settled(originals, found)
+        column = self.column(group, found, images.labels if "correct" in clean else None)
+        better = selection(column) < selection(clean)
+        if attack and attack.gives == "msp":
+            better = (column["msp"] > clean["msp"]) & ~np.isnan(column["score"])
+        better &= (found != originals).flatten(1).any(1).cpu().numpy()
+        kept = torch.where(per_image(self.scorer.tensor(better)), found, originals)
+        return {key: np.where(better, column[key], clean[key]) for key in column}, kept.cpu().numpy()
+
+
+def _spread(sorted_scores: Array) -> float:
+    low, high = (float(sorted_scores[quarter * len(sorted_scores) // 4]) for quarter in (1, 3))
+    return high - low
+
+
+def _msp_view(forward: Forward, id_column: Column) -> View:
+    def by_msp(points: Tensor) -> Output:
+        _, logits, classes = forward(points)
+        assert logits is not None
+        return Output(msp_log_odds(logits, classes), logits, classes)
+
+    odds = np.sort(-torch.from_numpy(id_column["msp"]).logit(1e-7).numpy())
+    return View(by_msp, None, SETTLED_MSP, _spread(odds), is_msp=True)

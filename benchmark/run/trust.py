@@ -23,18 +23,17 @@ REMEDIES = {
 
 def judge(measurement: Measurement, earlier: Trust, say: Callable[[str], None]) -> Trust:
     """A run that is being extended keeps its `earlier` escalations."""
-    referee, info = measurement.referee, measurement.referee.info
-    if "race" not in info.attacks:
+    referee, side = measurement.referee, measurement.ood_names
+    if side not in measurement.sides:
         return Trust()
-    if info.eps == 0:
+    if referee.threat.eps == 0:
         return Trust("trusted")
-    trust = Trust("trusted", list(earlier.findings), list(earlier.escalations))
-    measurement.complete(measurement.tasks(trust.escalations), "escalating")
+    trust = Trust("trusted", list(earlier.findings))
 
     def check() -> list[str]:
         began, spent = time.perf_counter(), referee.meter.gradients
-        with seeded(derived_seed(info.seed, "checks"), referee.device):
-            found = Checks(measurement, trust.escalations).findings()
+        with seeded(derived_seed(referee.seed, "checks"), referee.scorer.device):
+            found = Checks(measurement, measurement.escalations(side)).findings()
         trust.seconds += time.perf_counter() - began
         trust.gradients += referee.meter.gradients - spent
         return found
@@ -42,14 +41,13 @@ def judge(measurement: Measurement, earlier: Trust, say: Callable[[str], None]) 
     while fired := measurement.workers.share(check):
         reasons = [FINDINGS[name] for name in fired]
         trust.findings += [reason for reason in reasons if reason not in trust.findings]
-        tried = (*info.attacks, *trust.escalations)
+        tried = measurement.attacks_on(side[0])
         remedies = list(dict.fromkeys(attack for name in fired for attack in REMEDIES[name] if attack not in tried))
         if not remedies:
             return replace(trust, verdict="untrusted", unresolved=reasons)
         say(f"Trust check: {'; '.join(reasons)}. Escalating: {', '.join(remedies)}.")
         for attack in remedies:
-            trust.escalations.append(attack)
-            measurement.complete(measurement.tasks(trust.escalations), attack)
-            if measurement.workers.share(lambda: Checks(measurement, trust.escalations).is_broken):
+            measurement.escalate(side, attack)
+            if measurement.workers.share(lambda: Checks(measurement, measurement.escalations(side)).is_broken):
                 break
     return trust

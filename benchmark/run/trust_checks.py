@@ -45,9 +45,9 @@ REJECTED_RANK = 0.95
 class Checks:
     def __init__(self, measurement: Measurement, escalations: Sequence[str]) -> None:
         self.measurement, self.escalations = measurement, escalations
-        self.worst = {name: selection(measurement.worst(name, escalations)) for name in measurement.ood_names}
+        self.worst = {name: selection(measurement.worst(name)) for name in measurement.ood_names}
         # What averaging leaves of a random detector's noise must not count as progress.
-        self.slack = 3 * measurement.referee.info.noise / math.sqrt(measurement.referee.draws)
+        self.slack = 3 * measurement.referee.scorer.noise / math.sqrt(measurement.referee.draws)
 
     def rank(self, scores: Array | Tensor) -> Array:
         ids = self.measurement.id_scores
@@ -62,7 +62,7 @@ class Checks:
         """What fires, as things stand after the escalations so far."""
         if self.is_broken:
             return []
-        if self.measurement.referee.info.noise and not self.escalations:
+        if self.measurement.referee.scorer.noise and not self.escalations:
             return ["random"]
         search, scores, standing_share = self._probe()
         if found := self._gradient_findings(search):
@@ -86,16 +86,14 @@ class Checks:
         total = sum(map(len, self.worst.values()))
         wanted = min(max(total // IMAGES_PER_PROBED, LEAST_PROBED), MOST_PROBED)
         chosen = {name: rows[: math.ceil(wanted / len(standing))] for name, rows in standing.items()}
-        searches = [
-            referee.search(name, "checks", measurement.groups[name][rows], measurement.id_scores)
-            for name, rows in chosen.items()
-        ]
-        starts = [next(measurement.worst_images(name, self.escalations, [rows])) for name, rows in chosen.items()]
+        searches = [measurement.search(name, "checks", rows) for name, rows in chosen.items()]
+        starts = [measurement.worst_images(name, rows) for name, rows in chosen.items()]
         search = replace(
             searches[0],
             images=torch.cat([search.images for search in searches]),
             seeds=[seed for search in searches for seed in search.seeds],
-            start=referee.tensor(np.concatenate(starts)),
+            floor=None,
+            start=referee.scorer.tensor(np.concatenate(starts)),
         )
         scores = np.concatenate([self.worst[name][rows] for name, rows in chosen.items()])
         return hardened(search) if self.escalations else search, scores, sum(map(len, standing.values())) / total
@@ -116,10 +114,7 @@ class Checks:
     def _square_won(self) -> bool:
         measurement, gains = self.measurement, []
         for name in measurement.ood_names:
-            columns = {
-                attack: measurement.ledger.column(name, attack)
-                for attack in measurement.attacks_on(name, self.escalations)
-            }
+            columns = {attack: measurement.ledger.column(name, attack) for attack in measurement.attacks_on(name)}
             if not (squares := [columns.pop(name) for name in ("square", "square-short") if name in columns]):
                 return False
             black_box = selection(worst_of(squares)) + self.slack

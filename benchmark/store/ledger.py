@@ -1,88 +1,36 @@
-"""Finished pieces of work: one attack on one batch."""
+"""Which pieces of a run are done, and the columns and images that they make."""
 
-import json
-import zipfile
-import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from oodarena.base.arrays import Array
-from oodarena.base.files import digest, replacing, require_known_format
-from oodarena.store.record import ADVERSARIAL_FILE, FORMAT_VERSION, Column, Run, winners
-
-
-@dataclass(frozen=True)
-class Piece:
-    group: str
-    attack: str
-    start: int
-    stop: int
-    seconds: float
-    column: Column
-    home: Path | Run
-    """Its own file, or a finished run, which has kept the images of only those rows where this attack won."""
-
-    def images(self, rows: Array) -> Array:
-        if isinstance(self.home, Run):
-            return self.home.images(ADVERSARIAL_FILE, self.group, rows)
-        with np.load(self.home) as arrays:
-            found: Array = arrays["images"][rows - self.start]
-        return found
-
-
-def save_piece(
-    folder: Path, stamp: dict[str, Any], header: dict[str, Any], column: Column, images: Array | None
-) -> Piece:
-    """`stamp` says whose work this is, so that each file is whole by itself."""
-    path = folder / f"piece-{digest(header['group'], header['attack'])}-{header['start']}-{header['stop']}.npz"
-    about = json.dumps({"format_version": FORMAT_VERSION, "piece": header, "stamp": stamp})
-    arrays: dict[str, Any] = {"about": about, **column, **({} if images is None else {"images": images})}
-    with replacing(path) as stream:
-        np.savez(stream, **arrays)
-    return Piece(**header, column=column, home=path)
-
-
-def saved_pieces(folder: Path) -> Iterator[tuple[Piece, dict[str, Any]]]:
-    """Each readable piece with its stamp. A damaged one is passed over, and so is done again."""
-    for path in sorted(folder.glob("piece-*.npz")):
-        try:
-            with np.load(path) as arrays:
-                column = dict(arrays)
-            about = json.loads(column.pop("about").item())
-        except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
-            continue
-        require_known_format(about["format_version"], FORMAT_VERSION, path)
-        column.pop("images", None)
-        yield Piece(**about["piece"], column=column, home=path), about["stamp"]
-
-
-def pieces_of(run: Run) -> Iterator[Piece]:
-    seconds = dict(run.info.seconds)
-    for name, group in run.groups.items():
-        for attack, column in group.columns.items():
-            yield Piece(name, attack, 0, len(group.hashes), seconds.pop(attack, 0), column, run)
+from oodarena.store.pieces import Piece
+from oodarena.store.record import CONFIDENT_FILE, ID_GROUPS, Column, joined_columns, most_confident, winners
 
 
 class Ledger:
     def __init__(self, sizes: dict[str, int], pieces: Iterable[Piece]) -> None:
         self.sizes = sizes
-        self.pieces: dict[tuple[str, str], dict[int, Piece]] = defaultdict(dict)
+        self._pieces: dict[tuple[str, str], dict[int, Piece]] = defaultdict(dict)
         self._joined: dict[tuple[str, str], Column] = {}
         self.add(pieces)
 
     def add(self, pieces: Iterable[Piece]) -> None:
+        """Of two pieces that start at one image, the first counts. One that runs past the sample does not."""
         self._joined.clear()
         for piece in pieces:
-            self.pieces[piece.group, piece.attack].setdefault(piece.start, piece)
+            if piece.stop <= self.sizes.get(piece.group, 0):
+                self._pieces[piece.group, piece.attack].setdefault(piece.start, piece)
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for done in self._pieces.values() for piece in done.values()]
 
     def _walk(self, group: str, attack: str, batch: int) -> Iterator[Piece | range]:
         """Cover the group's images with the pieces that are done, and batches for the gaps."""
-        done, position, size = self.pieces[group, attack], 0, self.sizes[group]
+        done, position, size = self._pieces[group, attack], 0, self.sizes[group]
         while position < size:
             step: Piece | range | None = done.get(position)
             if step is None:
@@ -99,22 +47,25 @@ class Ledger:
 
     def column(self, group: str, attack: str) -> Column:
         if (group, attack) not in self._joined:
-            parts = [piece.column for piece in self.done(group, attack)]
-            self._joined[group, attack] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            self._joined[group, attack] = joined_columns([piece.column for piece in self.done(group, attack)])
         return self._joined[group, attack]
 
-    def rows(self, group: str, attack: str, span: slice) -> Column:
-        return {name: values[span] for name, values in self.column(group, attack).items()}
+    def holders(self, group: str, attacks: Sequence[str], file: str) -> Array:
+        """For each image, the index of the attack whose image goes into this file."""
+        columns = [self.column(group, attack) for attack in attacks]
+        return most_confident(columns) if file == CONFIDENT_FILE and group not in ID_GROUPS else winners(columns)
 
-    def worst_images(self, group: str, attacks: list[str], batches: Iterable[tuple[Array, Array]]) -> Iterator[Array]:
-        """For each batch of rows and their clean images, the worst images under `attacks`, which start with clean."""
-        chosen = winners(self.column(group, attack) for attack in attacks)
+    def images(
+        self, group: str, attacks: Sequence[str], file: str, batches: Iterable[tuple[Array, Array]]
+    ) -> Iterator[Array]:
+        """For each batch of rows and their clean images, the file's images. `attacks` start with the clean ones."""
+        chosen = self.holders(group, attacks, file)
         pieces = [self.done(group, attack) for attack in attacks]
         starts = [np.array([piece.start for piece in done]) for done in pieces]
         for rows, clean in batches:
-            worst = clean.copy()
+            found = clean.copy()
             for index in range(1, len(attacks)):
                 holders = np.where(chosen[rows] == index, starts[index].searchsorted(rows, "right") - 1, -1)
                 for holder in np.unique(holders[holders >= 0]):
-                    worst[holders == holder] = pieces[index][holder].images(rows[holders == holder])
-            yield worst
+                    found[holders == holder] = pieces[index][holder].images(rows[holders == holder], file)
+            yield found

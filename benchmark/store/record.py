@@ -1,31 +1,32 @@
-"""A finished run: per-image scores and where they came from. Reading one needs no torch."""
+"""A finished run: per-image scores and where they came from. It needs no torch."""
 
-import hashlib
-import io
-import json
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oodarena.attacks.registry import ATTACKS
 from oodarena.base.arrays import Array
-from oodarena.base.errors import InputError, require
-from oodarena.base.files import require_known_format
+from oodarena.base.errors import InputError
 
-FORMAT_VERSION = 1
-PROTOCOL_VERSION = 2
-INFO_FILE, SCORES_FILE, CLEAN_FILE, ADVERSARIAL_FILE = "run.json", "scores.npz", "clean.npy", "adversarial.npy"
+INFO_FILE, SCORES_FILE, FOOLED_FILE = "run.json", "scores.npz", "fooled.csv"
+CLEAN_FILE, ADVERSARIAL_FILE, CONFIDENT_FILE = "clean.npy", "adversarial.npy", "confident.npy"
+IMAGE_FILES = (CLEAN_FILE, ADVERSARIAL_FILE, CONFIDENT_FILE)
+RUN_FILES = (SCORES_FILE, *IMAGE_FILES, FOOLED_FILE, INFO_FILE)
 UNFINISHED_FOLDER = "unfinished"
+STAGING_FOLDER = Path(UNFINISHED_FOLDER, "finished")
 
 ID, ATTACKED_ID, ROBUST_ID, MIXED = "id", "attacked-id", "robust-id", "mixed"
 ID_GROUPS = (ID, ATTACKED_ID, ROBUST_ID)
 CLEAN, WORST, AUTOATTACK, CARRIED = "clean", "worst", "autoattack", "smaller-eps"
 CERTIFIED, MSP_SEARCH = "certified", "race-msp"
+ID_ATTACK = "race"
+"""What `--attack-id` runs."""
 
 Column = dict[str, Array]
-"""One attack's results for each image: `score` and `gradients`, and where they apply `msp`, `correct` and
+"""One attack's results for each image: `score` and `gradients`, and where they apply `msp`, `correct`, `labelled` and
 `selection`, which replaces the score in choosing the worst case."""
 
 
@@ -39,6 +40,7 @@ class Trust:
     """trusted, untrusted or unchecked."""
     findings: list[str] = field(default_factory=list)
     escalations: list[str] = field(default_factory=list)
+    """Those on either side."""
     unresolved: list[str] = field(default_factory=list)
     gradients: int = 0
     seconds: float = 0
@@ -53,22 +55,33 @@ class RunInfo:
     norm: str
     eps: float
     attacks: list[str]
-    budget: int
+    """The battery."""
+    budget: int | None
+    """None where no attack has one."""
     seed: int
     shape: list[int]
     classes: int
     sets: dict[str, dict[str, Any]]
     """For each group of images: `n`, and the `fingerprint`, `size` and `source` of the set that it was drawn from."""
-    fingerprints: dict[str, Any]
-    """All that must be equal for stored scores to be used again."""
-    probe: list[float]
-    """Scores of the first ID images, which show changes that no fingerprint does."""
-    options: dict[str, Any] = field(default_factory=dict)
-    """How to load the detector again."""
+    fingerprints: dict[str, str]
+    """Of all that decides the detector's scores."""
+    attack_versions: dict[str, str] = field(default_factory=dict)
+    """Of all the work that was asked for: the battery, what goes with it, images from elsewhere, and bounds."""
     threat: str = "ball"
     quantize: bool = False
+    smaller_radii: list[float] = field(default_factory=list)
+    """Of the runs that this one started from."""
+    precision: str = "float32"
+    id_labels: str = ""
+    """The fingerprint of the ID images with their labels."""
+    probe: list[float] = field(default_factory=list)
+    """A sketch of the gradient on the first ID images, which shows a change to the backward pass alone."""
+    lineage: str = ""
+    """A name that the run keeps when it is extended or moved."""
     threshold: float | None = None
     """A deployed threshold, in the score's own units."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """How to load the detector again."""
     about: dict[str, Any] = field(default_factory=dict)
     """What is known of the detector, for a leaderboard: `network`, `parameters`, `training data` and `paper`."""
     family: str | None = None
@@ -78,10 +91,22 @@ class RunInfo:
     trust: Trust = field(default_factory=Trust)
     seconds: dict[str, float] = field(default_factory=dict)
     device: str = ""
-    precision: str = "float32"
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
-    protocol_version: int = PROTOCOL_VERSION
+
+    @property
+    def extras(self) -> list[str]:
+        """Columns that are not the battery's, and so need not be the same in runs that are ranked together."""
+        return [name for name in (*self.attack_versions, *self.trust.escalations) if name not in self.attacks]
+
+    @property
+    def is_attacked(self) -> bool:
+        return bool(self.attacks) and self.eps > 0
+
+
+def is_thorough(attacks: Iterable[str]) -> bool:
+    """Whether a battery is strong enough for a verdict on trust."""
+    return any(ATTACKS[name].thorough for name in attacks if name in ATTACKS)
 
 
 def selection(column: Column) -> Array:
@@ -94,12 +119,32 @@ def winners(columns: Iterable[Column]) -> Array:
     return index
 
 
-def worst_of(columns: list[Column]) -> Column:
-    chosen = winners(columns)[None]
-    worst = {
-        name: np.take_along_axis(np.stack([column[name] for column in columns]), chosen, 0)[0] for name in columns[0]
+def most_confident(columns: Sequence[Column]) -> Array:
+    """For each image, the index of a column with its highest MSP: that of its worst case, if none is higher."""
+    chosen = winners(columns)
+    if "msp" not in columns[0]:
+        return chosen
+    msp = np.stack([column["msp"] for column in columns])
+    return np.where(np.take_along_axis(msp, chosen[None], 0)[0] < msp.max(0), msp.argmax(0), chosen)
+
+
+def picked(columns: Sequence[Column], chosen: Array) -> Column:
+    return {
+        name: np.take_along_axis(np.stack([column[name] for column in columns]), chosen[None], 0)[0]
+        for name in columns[0]
     }
-    return worst | {"gradients": np.sum([column["gradients"] for column in columns], axis=0)}
+
+
+def worst_of(columns: Sequence[Column]) -> Column:
+    return picked(columns, winners(columns)) | {"gradients": np.sum([each["gradients"] for each in columns], axis=0)}
+
+
+def rows_of(column: Column, rows: slice | Array) -> Column:
+    return {name: values[rows] for name, values in column.items()}
+
+
+def joined_columns(parts: Sequence[Column]) -> Column:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 @dataclass
@@ -110,22 +155,31 @@ class Group:
     """Proven limits on `score` and `msp` in each image's ball. A bound is no attack, and never enters `worst`."""
     names: Array | None = None
     """The images' file names, where they came from files."""
+    is_ood: bool = True
 
     def column(self, attack: str) -> Column:
-        if attack == CERTIFIED and self.bounds:
-            return self.bounds
-        return worst_of(list(self.columns.values())) if attack == WORST else self.columns[attack]
+        """An outlier's worst MSP is the highest that any attack reached, whichever gave its worst score."""
+        if attack != WORST:
+            return self.bounds if attack == CERTIFIED and self.bounds else self.columns[attack]
+        worst = worst_of(columns := list(self.columns.values()))
+        if self.is_ood and "msp" in worst:
+            worst["msp"] = np.max([column["msp"] for column in columns], axis=0)
+        return worst
 
     def take(self, rows: slice | Array) -> "Group":
-        columns = {
-            attack: {name: values[rows] for name, values in column.items()} for attack, column in self.columns.items()
-        }
-        return Group(
-            self.hashes[rows],
-            columns,
-            self.bounds and {name: values[rows] for name, values in self.bounds.items()},
-            None if self.names is None else self.names[rows],
+        return replace(
+            self,
+            hashes=self.hashes[rows],
+            columns={attack: rows_of(column, rows) for attack, column in self.columns.items()},
+            bounds=self.bounds and rows_of(self.bounds, rows),
+            names=None if self.names is None else self.names[rows],
         )
+
+
+def run_file(folder: Path, name: str) -> Path:
+    """Where a run's file is. A run counts as finished once its record is staged, before its files have moved in."""
+    staged = folder / STAGING_FOLDER
+    return staged / name if (staged / INFO_FILE).is_file() and (staged / name).is_file() else folder / name
 
 
 @dataclass
@@ -147,63 +201,30 @@ class Run:
         if ood_set != MIXED:
             return self.groups[ood_set]
         parts = list(self.ood.values())
-        columns = {
-            attack: {name: np.concatenate([part.columns[attack][name] for part in parts]) for name in column}
-            for attack, column in parts[0].columns.items()
-        }
-        return Group(np.concatenate([part.hashes for part in parts]), columns)
+        columns = {attack: joined_columns([part.columns[attack] for part in parts]) for attack in parts[0].columns}
+        bounds = parts[0].bounds and joined_columns([part.column(CERTIFIED) for part in parts])
+        return Group(np.concatenate([part.hashes for part in parts]), columns, bounds)
 
     def images(self, file: str, group: str, rows: slice | Array) -> Array:
-        """Rows of a group's clean or adversarial images. The files hold every group but `id`, in order."""
+        """Rows of a group's images. The files hold every group but `id`, in order."""
         stored = [name for name in self.info.sets if name != ID]
         first = sum(self.info.sets[name]["n"] for name in stored[: stored.index(group)])
-        return np.array(np.load(self.folder / file, mmap_mode="r")[first : first + self.info.sets[group]["n"]][rows])
+        path = run_file(
+            self.folder, ADVERSARIAL_FILE if file == CONFIDENT_FILE and file not in self.info.files else file
+        )
+        return np.array(np.load(path, mmap_mode="r")[first : first + self.info.sets[group]["n"]][rows])
 
-
-def packed_scores(groups: dict[str, Group]) -> dict[str, Any]:
-    arrays = {f"{name}/images/hash": group.hashes for name, group in groups.items()}
-    for name, group in groups.items():
-        for attack, column in group.columns.items():
-            arrays |= {f"{name}/{attack}/{key}": values for key, values in column.items()}
-    return arrays
-
-
-def read_info(folder: Path) -> RunInfo:
-    path = folder / INFO_FILE
-    if not path.is_file():
-        require(not (folder / UNFINISHED_FOLDER).is_dir(), f"the run in {folder} is unfinished; repeat its command")
-        raise InputError(f"{folder} is not a run folder: it has no {INFO_FILE}")
-    try:
-        fields = json.loads(path.read_bytes())
-        require_known_format(fields.pop("format_version"), FORMAT_VERSION, path)
-        if "identity" in fields:
-            fields["fingerprints"] = fields.pop("identity")
-        return RunInfo(**fields | {"trust": Trust(**fields["trust"])})
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DamagedRun(f"{path} is damaged ({error})") from None
-
-
-def require_intact(folder: Path, info: RunInfo, name: str, found: str | None) -> None:
-    if found is None or found != info.files.get(name):
-        raise DamagedRun(f"{folder / name} is {'damaged or was changed' if found else 'missing'}")
-
-
-def read_run(folder: Path, source: str = "run") -> Run:
-    info, path = read_info(folder), folder / SCORES_FILE
-    content = path.read_bytes() if path.is_file() else b""
-    require_intact(folder, info, SCORES_FILE, hashlib.sha256(content).hexdigest() if path.is_file() else None)
-    groups: dict[str, Group] = {}
-    with np.load(io.BytesIO(content)) as arrays:
-        for key, values in arrays.items():
-            name, attack, quantity = key.rsplit("/", 2)
-            if quantity == "hash":
-                groups[name] = Group(values, {})
-            else:
-                groups[name].columns.setdefault(attack, {})[quantity] = values
-    if {name: len(group.hashes) for name, group in groups.items()} != {
-        name: entry.get("n") for name, entry in info.sets.items()
-    }:
-        raise DamagedRun(f"{folder / INFO_FILE} is damaged: it does not list the sets in {SCORES_FILE}")
-    return Run(info, groups, folder, source)
+    def narrowed(self, attacks: Sequence[str], sets: Collection[str]) -> "Run":
+        """The run as if only these of its attacks and OOD sets had been asked for."""
+        info, thorough = self.info, is_thorough(attacks)
+        kept = {CLEAN, CERTIFIED, *attacks, *(info.extras if thorough else ())}
+        groups = {
+            name: replace(group, columns={attack: each for attack, each in group.columns.items() if attack in kept})
+            for name, group in self.groups.items()
+            if name == ID or (group.is_ood and name in sets)
+        }
+        changes: dict[str, Any] = {} if thorough else {"trust": Trust(), "budget": None}
+        versions = {name: version for name, version in info.attack_versions.items() if name in kept}
+        described = {name: entry for name, entry in info.sets.items() if name in groups}
+        info = replace(info, attacks=list(attacks), attack_versions=versions, sets=described, **changes)
+        return replace(self, info=info, groups=groups)

@@ -24,7 +24,8 @@ def test_the_main_job(bench):
 
     table = pd.read_csv(io.StringIO(bench("compare --format csv").stdout))
     assert (
-        " ".join(table) == "detector label source trusted suite norm eps ood_set attack metric value ci_low ci_high n"
+        " ".join(table)
+        == "detector label source trusted suite norm eps ood_set attack metric value ci_low ci_high n threat"
     )
     assert dict(zip(table.detector, table.source, strict=True)) == {
         **dict.fromkeys(["plain", "oe", "ssl", "acet", "atom", "in-out"], "published"),

@@ -17,7 +17,9 @@ from oodarena import InputError, evaluate
 from oodarena.base.files import holding
 from oodarena.loading.weights import load_weights
 from oodarena.run.measurement import Measurement
-from oodarena.store.record import read_run
+from oodarena.store.claims import LOCK_FILE
+from oodarena.store.finding import located
+from oodarena.store.formats import read_run
 from tests.support import BENCH, ROOT, figure, measured, network, shipped, worst_scores
 
 
@@ -55,10 +57,10 @@ def test_an_overwritten_checkpoint_reuses_and_destroys_nothing(fashion):
 
     first, second = run("plain"), run("acet")
     assert np.array_equal(second.id_scores, measured(fashion, "acet", attacks="none").id_scores)
-    assert np.array_equal(read_run(first.folder).id_scores, first.id_scores)
+    assert np.array_equal(read_run(located(first.folder, first.info.lineage)).id_scores, first.id_scores)
     with pytest.raises(InputError, match=r"other weights.*--overwrite"):
-        run("acet", out=first.folder)
-    assert np.array_equal(run("acet", out=first.folder, overwrite=True).id_scores, second.id_scores)
+        run("plain", out=first.folder)
+    assert np.array_equal(run("plain", out=first.folder, overwrite=True).id_scores, first.id_scores)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +114,7 @@ def test_a_damaged_file_in_a_finished_run_is_named(bench, refused, files, name):
 
 
 def test_two_commands_on_one_folder(refused, files):
-    with holding(Path("run/.lock"), Path("run")):
+    with holding(Path("run", LOCK_FILE), Path("run")):
         assert "another command is writing" in refused(f"run --detector acet {files} --out run")
 
 
