@@ -1,7 +1,7 @@
 """`oodarena.compare` and `oodarena.render`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -25,6 +25,9 @@ class Options(TypedDict, total=False):
     sets: str | Sequence[str]
     attacks: str | Sequence[str]
     intervals: bool
+    layout: str
+    only: str | Sequence[str]
+    rename: str | Sequence[str] | Mapping[str, str]
     suite: str
     published: bool
     fold: bool
@@ -32,7 +35,10 @@ class Options(TypedDict, total=False):
 
 
 def compare(*runs: Runs, **options: Unpack[Options]) -> pd.DataFrame:
-    """The runs' figures as a long table. With no runs: those in `runs/`, filled in from the published ones."""
+    """The runs' figures as a long table, or with `layout="sets"` as a wide one.
+
+    With no runs: those in `runs/`, filled in from the published ones.
+    """
     return _comparison(runs, options).frame()
 
 
@@ -56,6 +62,19 @@ def folders_of(runs: Runs) -> list[Path]:
     )
 
 
+def selection_of(options: Options) -> Selection:
+    rename = options.get("rename", ())
+    return Selection(
+        metrics=listed(options.get("metrics", ())),
+        sets=listed(options.get("sets", ())),
+        attacks=listed(options.get("attacks", ())),
+        intervals=options.get("intervals", False),
+        layout=options.get("layout", Selection.layout),
+        only=listed(options.get("only", ())),
+        rename=[rename] if isinstance(rename, str) else rename,
+    )
+
+
 def _comparison(runs: Runs, options: Options) -> Comparison:
     for name in options:
         require_choice("option", name, Options.__annotations__)
@@ -69,8 +88,7 @@ def _comparison(runs: Runs, options: Options) -> Comparison:
         require_choice("suite", suite, dict.fromkeys(run.info.suite for run in (*own, *shipped)))
         own, shipped = ([run for run in group if run.info.suite == suite] for group in (own, shipped))
     require(own or shipped, f"there is no finished run in {USERS_RUNS}; make one with `bench run --detector ours`")
-    chosen = (listed(options.get("metrics", ())), listed(options.get("sets", ())), listed(options.get("attacks", ())))
-    selection = Selection(*chosen, options.get("intervals", False))
+    selection = selection_of(options)
     return Comparison(
         own or shipped, selection, shipped if own else [], options.get("fold"), options.get("literature", False)
     )

@@ -5,8 +5,19 @@ from typing import Any
 
 import click
 
-from oodarena.cli.options import emit, given, output_options
-from oodarena.report.formats import choose_format
+from oodarena.cli.options import emit, given, output_options, stacked
+from oodarena.report.formats import LAYOUTS, choose_format
+
+table_options = stacked(
+    click.option(
+        "--layout",
+        metavar="|".join(LAYOUTS),
+        help="A column for each attack (the default), or a group for each OOD set.",
+    ),
+    click.option("--only", multiple=True, metavar="GLOB,GLOB", help="Only the rows with these labels, in this order."),
+    click.option("--rename", multiple=True, metavar="OLD=NEW", help="Give a row another name. Repeat it for more."),
+    click.option("--plots", metavar="DIR", help="Also save the plots there, as PDF and PNG."),
+)
 
 
 @click.command()
@@ -20,10 +31,10 @@ from oodarena.report.formats import choose_format
     "--published/--no-published", default=None, help="Fill in published results. Default: if no RUN is named."
 )
 @click.option(
-    "--fold/--no-fold", default=None, help="Fold training seeds into a mean. Default: except in csv and json."
+    "--fold/--no-fold", default=None, help="Fold training seeds into a mean. Default: except in the long table."
 )
 @click.option("--literature", is_flag=True, help="Add other people's published numbers, apart from these.")
-@click.option("--plots", metavar="DIR", help="Also save the plots there, as PDF and PNG.")
+@table_options
 @output_options
 def compare(runs: tuple[str, ...], format: str | None, output: Path | None, **options: Any) -> None:
     """Put runs side by side. With no RUN, takes those in runs/."""

@@ -2,22 +2,28 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from oodarena.base.errors import require_choice
+from oodarena.base.errors import require, require_choice
 from oodarena.report import frames, tables
 from oodarena.report.board import Board, make_boards
+from oodarena.report.by_sets import sets_section
+from oodarena.report.captions import heading
+from oodarena.report.curves import curve_section, families
 from oodarena.report.formats import FORMATS
 from oodarena.report.latex import as_latex
 from oodarena.report.literature import literature_frame, literature_sections
 from oodarena.report.plain_formats import as_markdown, as_text
+from oodarena.report.rows import matches, stem
 from oodarena.report.selection import Selection
 from oodarena.report.table import Section
 from oodarena.store.identity import differences
 from oodarena.store.record import Run
+
+SECTIONS = {"attacks": tables.comparison_section, "sets": sets_section}
 
 
 @dataclass(frozen=True)
@@ -26,38 +32,47 @@ class Comparison:
     selection: Selection
     fill_from: Sequence[Run] = ()
     fold: bool | None = None
-    """None folds training seeds in tables, and keeps each run's own rows in data."""
+    """None folds training seeds in tables, and keeps each run's own rows in the long table."""
     literature: bool = False
+    is_sweep: bool = False
+    """Whether the runs were made to differ."""
+    _boards: dict[bool, list[Board]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def boards(self, for_tables: bool = True) -> list[Board]:
-        boards = make_boards(self.runs, self.fill_from, for_tables if self.fold is None else self.fold)
-        self.selection.check(boards)
-        return boards
+        fold = for_tables if self.fold is None else self.fold
+        if fold not in self._boards:
+            boards = make_boards(self.runs, self.fill_from, fold, self.selection.only)
+            for pattern in self.selection.only:
+                if not any(matches(run, pattern) for board in boards for run in board.runs):
+                    everyone = (run for board in make_boards(self.runs, self.fill_from, False) for run in board.runs)
+                    require_choice("row in --only,", pattern, dict.fromkeys(map(stem, everyone)))
+            self.selection.check(boards)
+            self._boards[fold] = self.selection.with_new_names(boards)
+        return self._boards[fold]
 
-    @property
-    def warning(self) -> str | None:
-        """Why the runs are in several tables. Different suites need no explaining."""
-        by_suite = [
-            [run for run in self.runs if run.info.suite == suite] for suite in {run.info.suite for run in self.runs}
-        ]
-        groups = by_suite if all(run.source == "published" for run in self.runs) else [list(self.runs)]
-        phrases = [phrase for runs in groups for phrase in differences(runs).values()]
-        return f"These runs are not ranked together, since they differ in {'; '.join(phrases)}." if phrases else None
+    def warning(self, boards: Sequence[Board]) -> str | None:
+        """Why the runs are in several tables, unless that was plainly intended and the headings show it."""
+        phrases = differences([board.run for board in boards])
+        rows = [{stem(run) for run in board.runs if run.source != "published"} for board in boards]
+        everyone = set[str]().union(*rows)
+        is_grid = len(everyone) != 1 and all(names == everyone for names in rows)
+        is_curve = set(phrases) == {"eps"} and everyone in rows
+        if (self.is_sweep or is_grid or is_curve) and len(set(map(heading, boards))) == len(boards):
+            return None
+        return (
+            f"These runs are not ranked together, since they differ in {'; '.join(phrases.values())}."
+            if phrases
+            else None
+        )
 
     def frame(self) -> pd.DataFrame:
-        frame = frames.long_frame(self.boards(for_tables=False), self.selection)
-        if self.warning:
-            print(self.warning, file=sys.stderr)
+        is_wide = self.selection.layout == "sets"
+        require(not (is_wide and self.literature), "--literature fits only the long table; leave out --layout sets")
+        boards = self.boards(for_tables=is_wide)
+        frame = (frames.wide_frame if is_wide else frames.long_frame)(boards, self.selection)
+        if warning := self.warning(boards):
+            print(warning, file=sys.stderr)
         return pd.concat([frame, literature_frame()], ignore_index=True) if self.literature else frame
-
-    def sections(self, boards: Sequence[Board], each_run_alone: bool = False) -> list[Section]:
-        section_of = tables.run_section if each_run_alone else tables.comparison_section
-        return [
-            *([Section(self.warning, [])] if self.warning and not each_run_alone else []),
-            *(section_of(board, self.selection) for board in boards),
-            *map(tables.curve_section, tables.curves(boards)),
-            *(literature_sections() if self.literature else []),
-        ]
 
     def render(self, format: str, detailed: bool = False) -> str:
         """`detailed` gives a lone detector the tables of `bench run`."""
@@ -65,14 +80,23 @@ class Comparison:
         if format in ("csv", "json"):
             return (frames.as_csv if format == "csv" else frames.as_json)(self.frame())
         boards = self.boards()
+        warning, literature = self.warning(boards), list(literature_sections()) if self.literature else []
         if format == "html":
             from oodarena.report.html import as_html
 
-            return as_html(boards, self.selection, self.warning, list(literature_sections()) if self.literature else [])
-        sections = self.sections(boards, detailed and all(len(board.entries) == 1 for board in boards))
+            return as_html(boards, self.selection, warning, literature)
+        is_alone = detailed and all(len(board.entries) == 1 for board in boards)
+        section_of = tables.run_section if is_alone else SECTIONS[self.selection.layout]
+        curves = (curve_section(family, self.selection) for family in families(boards))
+        sections = [
+            *([Section(warning, [])] if warning and not is_alone else []),
+            *(section_of(board, self.selection) for board in boards),
+            *(section for section in curves if section.tables),
+            *literature,
+        ]
         return {"text": as_text, "markdown": as_markdown, "latex": as_latex}[format](sections)
 
     def save_plots(self, folder: Path) -> list[Path]:
-        from oodarena.report.plots import save_plots
+        from oodarena.report.drawing import save_plots
 
-        return save_plots(self.boards(), folder)
+        return save_plots(self.boards(), self.selection, folder)

@@ -1,4 +1,4 @@
-"""The output formats by name."""
+"""The output formats and layouts by name."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from oodarena.base.errors import require_choice
 
 SUFFIXES = {".txt": "text", ".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json", ".html": "html"}
 FORMATS = tuple(SUFFIXES.values())
+LAYOUTS = ("attacks", "sets")
 
 
 def choose_format(name: str | None, output: Path | None) -> str:

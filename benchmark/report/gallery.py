@@ -8,44 +8,60 @@ import numpy as np
 from PIL import Image
 
 from oodarena.base.arrays import Array
-from oodarena.stats.metrics import threshold
+from oodarena.report.table import Field, Table
+from oodarena.stats.fooled import Decision, fooled, has_file_names, worst_first
 from oodarena.stats.units import units_of
-from oodarena.store.record import ADVERSARIAL_FILE, CLEAN, CLEAN_FILE, WORST, DamagedRun, Run, winners
+from oodarena.store.record import ADVERSARIAL_FILE, CLEAN_FILE, DamagedRun, Run
 
 EXAMPLES = 6
+MOST_LISTED = 50
 LONGEST_SIDE = 224
 
 
 class Example(NamedTuple):
-    ood_set: str
-    attack: str
+    decision: Decision
     pictures: list[bytes]
     scores: list[str]
     """Before and after, each with the detector's decision."""
 
 
 def examples(run: Run) -> Iterator[Example]:
-    """The first images of each set. They are in hash order, so nothing is picked for effect."""
+    """The images of each set that look most like ID images after the attacks, worst first."""
     if not (run.folder / ADVERSARIAL_FILE).is_file():
         return
-    cut, score = threshold(np.sort(run.id_scores), 95), run.info.score
-    unit = {"msp": "MSP", "reject": "reject mass"}.get(score, "score")
-    for name, group in run.ood.items():
-        rows = slice(min(max(EXAMPLES // len(run.ood), 1), len(group.hashes)))
+    unit = units_of(run.info.score).name
+    for image in worst_first(run, max(EXAMPLES // len(run.ood), 1)):
         try:
-            images = [run.images(file, name, rows) for file in (CLEAN_FILE, ADVERSARIAL_FILE)]
+            rows = slice(image.row, image.row + 1)
+            clean, adversarial = (run.images(file, image.ood_set, rows)[0] for file in (CLEAN_FILE, ADVERSARIAL_FILE))
         except (OSError, ValueError, EOFError):
             raise DamagedRun(f"the images in {run.folder} are damaged or missing") from None
-        shown = group.take(rows)
-        for row, (clean, adversarial, winner) in enumerate(zip(*images, winners(shown.columns.values()), strict=True)):
-            change = adversarial - clean
-            stretched = 0.5 + change / max(2 * np.abs(change).max(), 1e-12)
-            values = [float(shown.column(attack)["score"][row]) for attack in (CLEAN, WORST)]
-            scores = [
-                f"{unit} {units_of(score).own(value):.3g}, {'rejected' if value > cut else 'accepted'}"
-                for value in values
-            ]
-            yield Example(name, list(shown.columns)[winner], [*map(_png, (clean, stretched, adversarial))], scores)
+        change = adversarial - clean
+        stretched = 0.5 + change / max(2 * np.abs(change).max(), 1e-12)
+        scores = [
+            f"{unit} {score:.3g}, {'accepted' if accepted else 'rejected'}"
+            for score, accepted in (
+                (image.clean_score, image.accepted_clean),
+                (image.worst_score, image.accepted_worst),
+            )
+        ]
+        yield Example(image, [*map(_png, (clean, stretched, adversarial))], scores)
+
+
+def fooled_table(run: Run) -> Table | None:
+    if not (images := fooled(run) if has_file_names(run) else []):
+        return None
+    rows = [
+        [
+            *map(Field, (image.file, image.ood_set, image.attack)),
+            *(Field(f"{score:.6g}", number=score) for score in (image.clean_score, image.worst_score)),
+        ]
+        for image in images[:MOST_LISTED]
+    ]
+    title = f"{len(images):,} file(s) fooled the detector, worst first"
+    title += f"; the first {MOST_LISTED} are here, and all in fooled.csv" * (len(images) > MOST_LISTED)
+    unit = units_of(run.info.score).name
+    return Table(title, ["File", "Set", "Attack", f"Clean {unit}", f"Worst {unit}"], rows, 3)
 
 
 def _png(pixels: Array) -> bytes:

@@ -1,19 +1,26 @@
 """The report as one HTML file that needs nothing else."""
 
 import base64
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from oodarena.report import tables
+from oodarena.base.radius import format_radius
 from oodarena.report.board import Board
-from oodarena.report.captions import row_label
-from oodarena.report.gallery import examples
-from oodarena.report.plots import MOST_PLOTTED, board_plots, curve_plot
+from oodarena.report.by_sets import sets_section
+from oodarena.report.captions import TIE_TEST, attacks_phrase, row_label, threat_name
+from oodarena.report.columns import INTERVAL_NOTE
+from oodarena.report.curves import curve_section, families
+from oodarena.report.drawing import MOST_PLOTTED, Painter
+from oodarena.report.gallery import examples, fooled_table
+from oodarena.report.ranking import ranking, ranking_notes
 from oodarena.report.selection import Selection
-from oodarena.report.table import Field, Section
+from oodarena.report.table import Section
+from oodarena.report.tables import comparison_section, leaderboard
+from oodarena.store.record import MIXED
 
 
 def data_uri(content: bytes, media_type: str) -> str:
@@ -29,27 +36,51 @@ def as_html(boards: Sequence[Board], selection: Selection, warning: str | None, 
         lstrip_blocks=True,
     )
     environment.filters["data_uri"] = data_uri
-    pages = [_page(board, selection) for board in boards]
-    curves = [(tables.curve_section(family), curve_plot(family)) for family in tables.curves(boards)]
+    painter = Painter(boards, selection)
+    pages = [
+        _page(board, selection, painter) | {"name": name} for board, name in zip(boards, _names(boards), strict=True)
+    ]
+    curves = [
+        {"name": f"{family[0].run.info.suite}, curve", "section": section, "plots": list(painter.of_family(family))}
+        for family in families(boards)
+        if (section := curve_section(family, selection)).tables
+    ]
     return environment.get_template("report.html").render(
         pages=pages, curves=curves, warning=warning, literature=literature
     )
 
 
-def _page(board: Board, selection: Selection) -> dict[str, object]:
-    leaderboard = tables.leaderboard(board)
-    section = tables.comparison_section(board, replace(selection, sets=selection.sets or ["mixed", *board.run.ood]))
-    galleries = [(row_label(entry), list(examples(entry.run))) for entry in board.entries[:MOST_PLOTTED]]
+def _names(boards: Sequence[Board]) -> list[str]:
+    """For the navigation: each board's suite, and what tells it from the suite's other boards."""
+    parts = [
+        (info.suite, threat_name(info), f"ε = {format_radius(info.eps)}", attacks_phrase(board))
+        for board in boards
+        for info in [board.run.info]
+    ]
+    names, seen = [], Counter[str]()
+    for suite, *own in parts:
+        others = zip(*(rest for other, *rest in parts if other == suite), strict=True)
+        name = ", ".join([suite, *(part for part, values in zip(own, others, strict=True) if len(set(values)) > 1)])
+        seen[name] += 1
+        names.append(name + f" ({seen[name]})" * (seen[name] > 1))
+    return names
+
+
+def _page(board: Board, selection: Selection, painter: Painter) -> dict[str, object]:
+    section = comparison_section(board, replace(selection, sets=selection.sets or [MIXED, *board.run.ood]))
+    by_sets, repeated = sets_section(board, selection), leaderboard(board).title
+    legend = f"Green is the best in its column; ≈ marks a tie, {TIE_TEST}."
+    galleries = [
+        {"label": row_label(entry), "examples": list(examples(entry.run)), "fooled": fooled_table(entry.run)}
+        for entry in board.entries[:MOST_PLOTTED]
+    ]
     return {
-        "section": section,
-        "leaderboard": replace(leaderboard, rows=sorted(leaderboard.rows, key=_rank)),
-        "tables": [table for table in section.tables if table != leaderboard],
-        "runs": [member.run for entry in board.entries for member in entry.members],
-        "plots": list(board_plots(board)),
-        "galleries": [(label, shown) for label, shown in galleries if shown],
+        "heading": section.heading,
+        "ranking": ranking(board),
+        "notes": list(dict.fromkeys([*ranking_notes(board), legend, INTERVAL_NOTE, *section.notes, *by_sets.notes])),
+        "by_sets": by_sets.tables,
+        "tables": [table for table in section.tables if table.title != repeated],
+        "runs": [(row_label(entry), run) for entry in board.entries for run in entry.runs],
+        "plots": list(painter.of_board(board)),
+        "galleries": [gallery for gallery in galleries if gallery["examples"]],
     }
-
-
-def _rank(row: Sequence[Field]) -> tuple[bool, float]:
-    *_, worst_auc, _, trust = row
-    return trust.text == "untrusted", -(worst_auc.number or 0)

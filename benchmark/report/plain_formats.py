@@ -7,15 +7,12 @@ from collections.abc import Iterator, Sequence
 from tabulate import tabulate
 
 from oodarena.report.board import BEST, TIE
+from oodarena.report.captions import BOLD_LEGEND, TIE_TEST
 from oodarena.report.table import Field, Section, Table, printable
 
-WIDTH = 100
+WIDTH, GAP = 100, 2
 LONGEST_LABEL = 40
 TEXT_MARKS = {BEST: "*", TIE: "~"}
-
-
-def has_marks(section: Section) -> bool:
-    return any(cell.mark for table in section.tables for row in table.rows for cell in row)
 
 
 def wrapped(text: str) -> str:
@@ -25,7 +22,7 @@ def wrapped(text: str) -> str:
 def as_text(sections: Sequence[Section]) -> str:
     blocks = []
     for section in sections:
-        legend = ["* best in its column; ~ tied for best, by a paired test at the 5% level."] * has_marks(section)
+        legend = [f"* best in its column; ~ tied for best, {TIE_TEST}."] * section.has_marks
         blocks.append(wrapped(section.heading))
         blocks += [f"{wrapped(table.title)}\n{part}" for table in section.tables for part in _text_parts(table)]
         blocks.append("\n".join(map(wrapped, [*legend, *section.notes])))
@@ -33,35 +30,45 @@ def as_text(sections: Sequence[Section]) -> str:
 
 
 def _text_parts(table: Table) -> Iterator[str]:
-    """The table, or as many slices of its columns as it takes to fit the width."""
-    columns = [_text_column(title, cells) for title, *cells in zip(table.header, *table.rows, strict=True)]
-    labels, waiting = columns[: table.label_columns], columns[table.label_columns :]
-    while True:
-        for count in range(len(waiting), -1, -1):
-            rows = list(zip(*labels, *waiting[:count], strict=True))
-            alignment = ["left"] * len(labels) + ["right"] * count
-            lines = tabulate(
-                rows, tablefmt="plain", colalign=alignment, disable_numparse=True, preserve_whitespace=True
-            ).splitlines()
-            if count <= 1 or max(map(len, lines)) <= WIDTH:
-                break
-        yield "\n".join([lines[0].rstrip(), "-" * max(map(len, lines)), *map(str.rstrip, lines[1:])])
-        if not (waiting := waiting[count:]):
-            return
+    for part in table.slices([width + GAP for width in _widths(table)], WIDTH + GAP):
+        widths, columns = _widths(part), _text_columns(part)
+        alignment = ["left"] * part.label_columns + ["right"] * (len(columns) - part.label_columns)
+        for column, width, side in zip(columns, widths, alignment, strict=True):
+            column[0] = column[0].rjust(width) if side == "right" else column[0]
+        rows = list(zip(*columns, strict=True))
+        header, *body = tabulate(
+            rows, tablefmt="plain", colalign=alignment, disable_numparse=True, preserve_whitespace=True
+        ).splitlines()
+        groups = (" " * GAP).join(
+            f" {printable(name)} ".center(room, "-") if name else " " * room
+            for name, span in part.spans
+            for room in [sum(widths[index] + GAP for index in span) - GAP]
+        )
+        lines = [*[groups] * any(part.groups), header, "-" * max(map(len, [header, *body])), *body]
+        yield "\n".join(map(str.rstrip, lines))
 
 
-def _text_column(title: str, cells: Sequence[Field]) -> list[str]:
-    gap = " " * any(cell.mark for cell in cells)
-    texts = [textwrap.fill(printable(cell.text), LONGEST_LABEL) + TEXT_MARKS.get(cell.mark, gap) for cell in cells]
-    return [printable(title), *texts]
+def _text_columns(table: Table) -> list[list[str]]:
+    def column(title: str, *cells: Field) -> list[str]:
+        gap = " " * any(cell.mark for cell in cells)
+        texts = [textwrap.fill(printable(cell.text), LONGEST_LABEL) + TEXT_MARKS.get(cell.mark, gap) for cell in cells]
+        return [printable(title) + gap * bool(table.groups), *texts]
+
+    return list(map(column, table.header, *table.rows))
+
+
+def _widths(table: Table) -> list[int]:
+    """A group's first column grows until the group's name fits above."""
+    widths = [max(len(line) for text in column for line in text.split("\n")) for column in _text_columns(table)]
+    for name, span in table.spans:
+        widths[span[0]] += max(len(name) + 2 - sum(widths[index] + GAP for index in span) + GAP, 0) * bool(name)
+    return widths
 
 
 def as_markdown(sections: Sequence[Section]) -> str:
     blocks = []
     for section in sections:
-        legend = ["Bold is the best in its column; ≈ marks a tie, by a paired test at the 5% level."] * has_marks(
-            section
-        )
+        legend = [BOLD_LEGEND] * section.has_marks
         blocks.append(f"### {_markdown_text(section.heading)}")
         blocks += [f"{_markdown_text(table.title)}:\n\n{markdown_table(table)}" for table in section.tables]
         blocks.append("\n".join(f"- {_markdown_text(note)}" for note in [*legend, *section.notes]))
@@ -75,7 +82,8 @@ def markdown_table(table: Table) -> str:
 
     alignment = ["left"] * table.label_columns + ["right"] * (len(table.header) - table.label_columns)
     rows = [[shown(cell) for cell in row] for row in table.rows]
-    return tabulate(rows, [*map(_markdown_text, table.header)], "pipe", colalign=alignment, disable_numparse=True)
+    header = [f"{name} {table.header[index]}".strip() for name, span in table.spans for index in span]
+    return tabulate(rows, [*map(_markdown_text, header)], "pipe", colalign=alignment, disable_numparse=True)
 
 
 def _markdown_text(text: str) -> str:

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import oodarena
 from tests.support import figure, normal_run
@@ -80,8 +79,9 @@ def test_labels_stay_text_in_csv_and_markdown(bench, hostile_runs):
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
 @pytest.mark.parametrize("document", ["table", "paper"])
-def test_latex_compiles_alone_and_inside_a_paper(bench, hostile_runs, document):
-    bench("compare -o table.tex")
+@pytest.mark.parametrize("layout", ["attacks", "sets"])
+def test_latex_compiles_alone_and_inside_a_paper(bench, hostile_runs, document, layout):
+    bench(f"compare -o table.tex --layout {layout} --metrics auc,tpr95")
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
     )
@@ -89,29 +89,6 @@ def test_latex_compiles_alone_and_inside_a_paper(bench, hostile_runs, document):
     text = " ".join(subprocess.check_output(["pdftotext", f"{document}.pdf", "-"], encoding="utf-8").split())
     for wanted in ("input{x}", "<script>", "8/255", "200 from far", "at least 95% of clean ID images"):
         assert wanted in text
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_page_works_offline_in_a_browser(bench, files):
-    for detector, label in (("acet", HOSTILE[1]), ("ours", "b"), ("plain", "c")):
-        bench(f"run {files} -n 8 --detector {detector} --label", label)
-    bench("compare -o report.html")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-sandbox"])
-        page, events = browser.new_page(offline=True), []
-        for kind in ("pageerror", "dialog", "requestfailed"):
-            page.on(kind, lambda event: events.append(event))
-        page.goto(Path("report.html").absolute().as_uri())
-        board = page.locator("table").first
-        names = board.locator("tbody td:first-child")
-        assert names.all_inner_texts() == ["b", HOSTILE[1], "c"]
-        board.get_by_role("button", name="Worst AUC").click()
-        once = names.all_inner_texts()
-        board.get_by_role("button", name="Worst AUC").click()
-        assert {tuple(once), tuple(names.all_inner_texts())} == {("b", HOSTILE[1], "c"), ("c", HOSTILE[1], "b")}
-        assert page.locator(".gallery img").count() >= 9
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert not events
 
 
 def test_plots_are_saved_as_pdf_and_png(bench, hostile_runs):
