@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from oodarena.attacks.registry import ATTACKS, NORMS, battery_name
+from oodarena.attacks.registry import ATTACKS, COMPANIONS, NORMS, battery_name
 from oodarena.base.radius import format_radius
 from oodarena.report.board import Board
 from oodarena.report.rows import Entry
@@ -26,9 +26,7 @@ def threat_name(info: RunInfo) -> str:
 
 def attacks_phrase(board: Board) -> str:
     info = board.run.info
-    uses_budget = any(name in ATTACKS and ATTACKS[name].cost.budgets for name in info.attacks)
-    budget = f", budget {info.budget:,}" * (uses_budget or ATTACKED_ID in board.run.groups)
-    return f"attacks {battery_name(info.attacks)}{budget}"
+    return f"attacks {battery_name(info.attacks)}" + (f", budget {info.budget:,}" if info.budget else "")
 
 
 def heading(board: Board) -> str:
@@ -89,8 +87,12 @@ def _about_row(entry: Entry) -> Iterator[str]:
     name = entry.label
     if len({run.info.family for run in entry.runs}) > 1:
         yield f"{name} is folded by its labels, but the weights' cards differ in more than the seed; see --no-fold."
-    for info in (run.info for run in entry.runs):
-        trust = info.trust
+    for run in entry.runs:
+        info, trust = run.info, run.info.trust
+        ours = (*ATTACKS, *COMPANIONS, *trust.escalations)
+        columns = next(iter(run.ood.values())).columns
+        if imported := [extra for extra in info.extras if extra in columns and extra not in ours]:
+            yield f"{name}: worst also covers images that were attacked elsewhere: {', '.join(imported)}."
         if trust.verdict == "untrusted":
             yield f"{name} is UNTRUSTED: {'; '.join(trust.unresolved)}. Its true worst case may be far lower."
         elif trust.findings:

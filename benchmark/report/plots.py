@@ -45,9 +45,8 @@ def _attacks(entry: Entry) -> list[str]:
 def _states(entry: Entry) -> dict[str, Array]:
     """The OOD images' scores: clean, and in the worst case and certified where the run has those."""
     states = [CLEAN, *[WORST] * bool(_attacks(entry)), *[CERTIFIED] * (CERTIFIED in entry.members[0].attacks)]
-    return {
-        state: np.concatenate([group.column(state)["score"] for group in entry.run.ood.values()]) for state in states
-    }
+    pooled = entry.run.pooled(MIXED)
+    return {state: pooled.column(state)["score"] for state in states}
 
 
 def _legend(figure: Figure, lines: Sequence[Artist], labels: Sequence[str]) -> None:

@@ -63,7 +63,7 @@ def test_bounds_are_a_column_of_their_own_and_never_the_worst_case():
     clean = run.groups["id"].columns["clean"]
     moved = {"score": clean["score"] + 0.5, "gradients": clean["gradients"], "msp": clean["msp"]}
     upper = moved["score"] + random.uniform(size=500).astype(np.float32)
-    run.groups["attacked-id"] = Group(run.groups["id"].hashes, {"race": moved}, {"score": upper})
+    run.groups["attacked-id"] = Group(run.groups["id"].hashes, {"race": moved}, {"score": upper}, is_ood=False)
     run.info.sets["attacked-id"] = run.info.sets["id"]
     table, group = compared([run, run_with_sets("b", 1)]).frame(), run.groups["far-b"]
     assert list(table.columns)[-1] == "threat"

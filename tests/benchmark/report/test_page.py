@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from oodarena.store.record import Trust, read_run
+from oodarena.store.formats import read_run
+from oodarena.store.record import Trust
 from tests.benchmark.report.made_up import aucs, compared, run_with_sets
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
