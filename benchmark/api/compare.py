@@ -12,7 +12,7 @@ from oodarena.base.files import PathLike
 from oodarena.base.options import listed
 from oodarena.report.comparison import Comparison
 from oodarena.report.selection import Selection
-from oodarena.store.finding import USERS_RUNS, published_runs, runs_under
+from oodarena.store.finding import USERS_RUNS, located, published_runs, runs_under
 
 Runs = PathLike | pd.DataFrame | Sequence["Runs"]
 """Run folders, folders above them, or what `evaluate` returned."""
@@ -53,8 +53,10 @@ def render(*runs: Runs, format: str = "text", plots: PathLike | None = None, **o
 
 def folders_of(runs: Runs) -> list[Path]:
     if isinstance(runs, pd.DataFrame):
-        require("runs" in runs.attrs, "this data frame does not come from `evaluate` or `compare`; give run folders")
-        return [Path(folder) for folder in runs.attrs["runs"]]
+        require(
+            "lineages" in runs.attrs, "this data frame does not come from `evaluate` or `compare`; give run folders"
+        )
+        return list(map(located, map(Path, runs.attrs["runs"]), runs.attrs["lineages"]))
     return (
         [Path(runs).expanduser()]
         if isinstance(runs, str | os.PathLike)

@@ -8,6 +8,7 @@ from oodarena.report.board import Board
 from oodarena.report.rows import Entry
 from oodarena.stats.names import Metric
 from oodarena.stats.units import units_of
+from oodarena.store.claims import EARLIER
 from oodarena.store.record import ATTACKED_ID, CERTIFIED, MSP_SEARCH, RunInfo
 
 PUBLISHED_MARK = "[p]"
@@ -67,6 +68,8 @@ def remarks(board: Board) -> Iterator[str]:
     if counts := sorted({len(entry.members) for entry in board.entries} - {1}):
         seeds = " or ".join(map(str, counts))
         yield f"Cells with ± are the mean ± the standard deviation over {seeds} training seeds."
+    if any(EARLIER.search(run.folder.name) for run in runs):
+        yield "earlier: another detector has been measured under that label since."
     if board.was_cut:
         yield "The runs have different sample sizes, and are compared on their common images."
     if board.is_attacked and any(entry.verdict == "unchecked" for entry in board.entries):

@@ -29,7 +29,9 @@ def wide_frame(boards: Sequence[Board], selection: Selection) -> pd.DataFrame:
 
 
 def _with_runs(frame: pd.DataFrame, boards: Sequence[Board]) -> pd.DataFrame:
-    frame.attrs["runs"] = [str(run.folder.absolute()) for board in boards for run in board.runs]
+    """A run's lineage finds it again after another detector has taken its folder."""
+    runs = [run for board in boards for run in board.runs]
+    frame.attrs = {"runs": [str(run.folder.absolute()) for run in runs], "lineages": [run.info.lineage for run in runs]}
     return frame
 
 

@@ -10,6 +10,7 @@ from os.path import commonpath
 from oodarena.stats.estimates import Estimate, Terms, over_seeds, terms_over_seeds
 from oodarena.stats.figures import Cell, Figures, Mean
 from oodarena.stats.units import SCORE
+from oodarena.store.claims import EARLIER
 from oodarena.store.record import Run
 
 ANY_SEED = re.compile(r"[-_ ./@]+seed[-_ =]?\d+(?![^\W_])")
@@ -71,6 +72,7 @@ def chosen(runs: Sequence[Run], patterns: Sequence[str]) -> list[Run]:
 def entries_of(runs: Sequence[Run], fold: bool) -> list[Entry]:
     groups = _seed_groups(runs) if fold else [[run] for run in runs]
     names = [ANY_SEED.sub("", group[0].info.label) if len(group) > 1 else group[0].info.label for group in groups]
+    names = [name + _age(group[0]) for name, group in zip(names, groups, strict=True)]
     namesakes = defaultdict(list)
     for name, group in zip(names, groups, strict=True):
         namesakes[name, group[0].source].append(group[0])
@@ -81,6 +83,12 @@ def entries_of(runs: Sequence[Run], fold: bool) -> list[Entry]:
         label = name if len(group) == 1 else f"{name} ({len(group)} seeds)"
         entries.append(Entry(name, label, [Figures(run) for run in group]))
     return entries
+
+
+def _age(run: Run) -> str:
+    """For a run whose label another detector has taken since."""
+    found = EARLIER.search(run.folder.name)
+    return f" ({found[0].replace('-', ' ').strip()})" if found else ""
 
 
 def _place(run: Run, among: Sequence[Run]) -> str:
@@ -105,7 +113,7 @@ def _seed_groups(runs: Sequence[Run]) -> list[list[Run]]:
             kin, member = ("cards", info.family), info.fingerprints["weights"]
         elif stem(run) != info.label:
             kin = ("labels", stem(run))
-        key = (kin, info.score, run.source)
+        key = (index if _age(run) else kin, info.score, run.source)
         # The same weights under other settings are no further seed, and start a row of their own.
         same_weights = ("weights", key, info.fingerprints["weights"])
         groups[key, max(seen[key, member], seen[same_weights])].append(run)

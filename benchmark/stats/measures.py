@@ -56,7 +56,10 @@ def _share(flags: list[Array]) -> Measured:
 
 
 def accuracy(cell: Evidence) -> Measured | None:
-    return _share(correct) if (correct := cell.each("correct")) else None
+    correct = cell.each("correct")
+    if labelled := cell.each("labelled"):
+        correct = [flags[kept] for flags, kept in zip(correct, labelled, strict=False) if kept.any()]
+    return _share(correct) if correct else None
 
 
 def auc(cell: Evidence) -> Measured:

@@ -10,7 +10,7 @@ from oodarena.report.ranking import ranking
 from oodarena.stats.figures import Cell
 from oodarena.store.record import Trust
 from tests.benchmark.report.made_up import compared
-from tests.support import normal_run
+from tests.support import figure, network, normal_run
 
 HEADLINE = Cell("mixed", "worst", AUC)
 
@@ -131,3 +131,12 @@ def test_runs_that_are_meant_to_differ_draw_no_warning():
     for run in other_images:
         run.info.sets["far"]["fingerprint"] = "other"
     assert warns(normal_run("a", 1), normal_run("b", 1), *other_images)
+
+
+def test_a_table_finds_its_run_after_another_detector_took_the_label(fashion):
+    options = {"id": fashion["id"], "ood": fashion["ood"], "attacks": "pgd", "n": 8, "label": "net-seed0"}
+    old, new = (oodarena.evaluate(model=network(name), eps=0.1, quiet=True, **options) for name in ("acet", "plain"))
+    both = oodarena.compare(old, new, fold=True)
+    assert figure(both[both.label.str.startswith("net-seed0 (earlier ")]) == figure(old) > figure(new)
+    assert figure(both[both.label == "net-seed0"]) == figure(new)
+    assert oodarena.check(old, against=new) and not oodarena.check(new, against=old)

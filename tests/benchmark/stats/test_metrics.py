@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from oodarena.audit.gate import parse_cell
+from oodarena.audit.floors import parse_cell
 from oodarena.stats.figures import Figures
 from oodarena.stats.metrics import auc
 from tests.support import invented_run
@@ -55,3 +55,9 @@ def test_worst_is_taken_image_by_image_and_mixed_pools_the_images():
     }
     run = invented_run([0, 1], sets)
     assert [value(run, f"{place}/auc") for place in ("a/pgd", "a/cw", "a/worst", "mixed/worst")] == [50, 50, 0, 75]
+
+
+def test_accuracy_counts_only_images_with_a_label():
+    run = invented_run([0, 1, 2, 3], {"far": {"clean": [5]}}, correct=np.array([True, False, False, False]))
+    run.groups["id"].columns["clean"]["labelled"] = np.array([True, True, False, False])
+    assert value(run, "acc") == 50

@@ -6,7 +6,8 @@ from scipy.integrate import quad
 from scipy.special import expit
 from scipy.stats import norm
 
-from oodarena.audit.gate import against_baseline, parse_cell
+from oodarena.audit.floors import parse_cell
+from oodarena.audit.gate import against_baseline
 from oodarena.report.board import make_boards
 from oodarena.stats.figures import Figures
 from tests.support import invented_run, normal_run
