@@ -15,15 +15,19 @@ from oodarena.attacks.pgd import pgd
 from oodarena.attacks.threats import Threat, ball
 from oodarena.audit.outcomes import Outcome, counted, unchecked
 from oodarena.base.arrays import Array
+from oodarena.base.errors import InputError
 from oodarena.base.progress import progress_bar
 from oodarena.data.image_set import ImageSet, image_hash
 from oodarena.data.pixels import as_bytes_if_exact
+from oodarena.run.certification import Certification
 from oodarena.run.evidence import batches
 from oodarena.run.scoring import Scorer, labelled_part
 from oodarena.stats.metrics import auc
-from oodarena.store.identity import score_slack
+from oodarena.store.identity import score_slack, scores_agree
 from oodarena.store.record import (
     ADVERSARIAL_FILE,
+    ATTACKED_ID,
+    CERTIFIED,
     CLEAN,
     CLEAN_FILE,
     CONFIDENT_FILE,
@@ -105,8 +109,32 @@ class Rescorer:
                 yield counted(f"{name}/worst msp", agrees, "images have the stored highest MSP")
             else:
                 yield unchecked(f"{name}/worst msp", "the run kept only the images with the worst score")
+        if group.bounds:
+            yield self._bounds(name, group.bounds)
         if name == ROBUST_ID:
             yield self._robust_accuracy(worst_of(columns), fresh)
+
+    def _bounds(self, name: str, stored: Column) -> Outcome:
+        """A stored bound may be looser than today's, and never tighter."""
+        scorer, run, cell, sign = self.scorer, self.run, f"{name}/{CERTIFIED}", -1 if name == ATTACKED_ID else 1
+        try:
+            certification = Certification(
+                scorer.detector, scorer.tensor(run.images(CLEAN_FILE, name, slice(4))), scorer.batcher
+            )
+        except InputError as error:
+            return Outcome(cell, False, str(error))
+
+        def holds(rows: slice) -> Array:
+            images, claimed = scorer.tensor(run.images(CLEAN_FILE, name, rows)), rows_of(stored, rows)
+            fresh = certification.bounds(images, self.threat, np.sort(run.id_scores), upper=sign < 0)
+            good: Array = scores_agree(claimed["score"], fresh["score"], self.slack) | (
+                sign * claimed["score"] <= sign * fresh["score"]
+            )
+            if "msp" in claimed and "msp" in fresh:
+                good &= scorer.agrees_in_msp(claimed, fresh) | (sign * claimed["msp"] >= sign * fresh["msp"])
+            return good
+
+        return counted(cell, self._each_batch(name, holds), "bounds were proven again")
 
     def _robust_accuracy(self, stored: Column, fresh: Column) -> Outcome:
         if self.id_images is None or not self.id_images.is_labelled:

@@ -19,6 +19,8 @@ from oodarena.base.versions import library_versions
 from oodarena.data.image_set import ImageSet
 from oodarena.detectors.methods import METHODS
 from oodarena.run.battery import Lineup, require_free_name
+from oodarena.run.certification import VERSION as BOUNDS_VERSION
+from oodarena.run.certification import Certification
 from oodarena.run.clock import Clock
 from oodarena.run.evidence import PROBE_IMAGES, Witness, batches, gradient_sketch
 from oodarena.run.imported import imported_attack
@@ -34,6 +36,7 @@ from oodarena.store.identity import radius_tag
 from oodarena.store.record import (
     ATTACKED_ID,
     AUTOATTACK,
+    CERTIFIED,
     ID,
     ID_ATTACK,
     MSP_SEARCH,
@@ -53,6 +56,11 @@ class Subject:
     checked: Preflight
     id_column: Column | None = None
     """Its clean scores on the ID images, once it has given or confirmed them."""
+
+    @cached_property
+    def certification(self) -> Certification:
+        scorer = self.scorer
+        return Certification(scorer.detector, scorer.tensor(self.inputs.id[:PROBE_IMAGES]), scorer.batcher)
 
     @cached_property
     def probe(self) -> list[float]:
@@ -94,7 +102,7 @@ class Series:
                 not challenge.quantize or name == ID or _is_8_bit(images),
                 f"--quantize needs 8-bit images, and those of {name} have finer values; give them as bytes",
             )
-        _ = self._lineup, self._certification
+        _ = self._lineup, self._is_certified and self.subject.certification
 
     def job(self, eps: float, smaller: Run | None = None, clock: Clock | None = None) -> Job:
         subject, challenge, machine = self.subject, self.challenge, self.machine
@@ -139,12 +147,16 @@ class Series:
             {AUTOATTACK: COMPANIONS[AUTOATTACK]} if challenge.robust_accuracy else {},
         )
 
-    @cached_property
-    def _certification(self) -> None:
-        require(not self.challenge.certify, "--certify")
+    @property
+    def _is_certified(self) -> bool:
+        method, asked = METHODS.get(self.subject.scorer.detector.name), self.challenge.certify
+        return bool(method and method.certified) if asked is None else asked
 
     def _bounds(self, threat: Threat) -> Bounds | None:
-        return None
+        if not self._is_certified:
+            return None
+        certification, tensor = self.subject.certification, self.subject.scorer.tensor
+        return lambda images, id_scores, upper: certification.bounds(tensor(images), threat, id_scores, upper)
 
     def _place(self, eps: float) -> Place:
         destination, naming = self.destination, self.naming
@@ -178,7 +190,7 @@ class Series:
             classes=detector.classes,
             sets={name: inputs.describe(name, len(images)) for name, images in groups.items()},
             fingerprints=detector.identity,
-            attack_versions=versions,
+            attack_versions=versions | ({CERTIFIED: BOUNDS_VERSION} if self._is_certified else {}),
             threat=challenge.threat,
             quantize=challenge.quantize,
             smaller_radii=[radius for radius in challenge.radii if radius < eps],

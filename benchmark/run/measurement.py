@@ -19,7 +19,6 @@ from oodarena.data.image_set import ImageSet
 from oodarena.run.battery import Lineup
 from oodarena.run.clock import Clock, OutOfTime
 from oodarena.run.referee import Referee
-from oodarena.store.identity import score_slack, scores_agree
 from oodarena.store.ledger import Ledger
 from oodarena.store.pieces import Piece
 from oodarena.store.record import (
@@ -180,12 +179,9 @@ class Measurement:
             raise OutOfTime
 
     def require_within_bounds(self) -> None:
-        slack = score_slack(self.id_scores, 0)
         for group in filter(self._is_bounded, self.groups):
-            reached, bound = self.worst(group)["score"], self.ledger.column(group, CERTIFIED)["score"]
-            beyond = (reached > bound if group == ATTACKED_ID else reached < bound) & ~scores_agree(
-                bound, reached, slack
-            )
+            bounds, sign = self.ledger.column(group, CERTIFIED), -1 if group == ATTACKED_ID else 1
+            beyond = np.any([sign * each["score"] < sign * bounds["score"] for each in self.columns(group).values()], 0)
             if beyond.any():
                 raise OurFault(f"in {group}, attacks took {beyond.sum()} score(s) beyond their certified bounds")
 
@@ -226,8 +222,7 @@ class Measurement:
             if attack == CLEAN:
                 column = self._clean(group, images)
             elif attack == CERTIFIED:
-                assert self.bench.bounds
-                column = self.bench.bounds(images, self.id_scores, group == ATTACKED_ID)
+                column = self._bounded(group, span)
             else:
                 column, found = self._attacked(group, attack, span)
         place = {"group": group, "attack": attack, "start": rows.start, "stop": rows.stop}
@@ -238,6 +233,13 @@ class Measurement:
         column = self.referee.column(group, images, images.labels if self.groups[ID].is_labelled else None)
         require(not np.isnan(column["score"]).any(), f"the detector's score is NaN on a clean image of the set {group}")
         return column
+
+    def _bounded(self, group: str, span: slice) -> Column:
+        assert self.bench.bounds
+        if self.referee.threat.eps:
+            return self.bench.bounds(self.groups[group][span], self.id_scores, group == ATTACKED_ID)
+        clean = rows_of(self.ledger.column(group, CLEAN), span)
+        return {name: clean[name] for name in ("score", "msp") if name in clean}
 
     def _attacked(self, group: str, name: str, span: slice) -> tuple[Column, Array]:
         referee, attack, before = self.referee, self._entry(name), self.referee.meter.gradients

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import torch
 
+import oodarena
 from oodarena import results
 from oodarena.attacks import paper
-from oodarena.base.files import file_digest
+from oodarena.base.files import digest, file_digest
 from oodarena.loading.weights import load_weights, save_weights
-from tests.support import ROOT, network, normal_run
+from tests.support import measured, network, normal_run
 
 
 def failed_cells(result):
@@ -40,12 +41,49 @@ def test_the_gate(bench):
     assert {case.get("name") for case in ElementTree.parse("out.xml").iterfind(".//testcase[failure]")} == failed
 
 
+@pytest.mark.parametrize("unattacked", ["--attacks none", "--eps 0"])
+def test_the_gate_needs_an_attack(bench, files, unattacked):
+    bench(f"run --detector oe {files.removesuffix('--eps 0.1')} {unattacked} -n 8 --out run")
+    assert failed_cells(bench("check run --floor auc=50 --floor clean/auc=50", status=1)) == {"mixed/worst/auc"}
+    assert failed_cells(bench("check run --against run", status=1)) == {"run/attacks"}
+
+
+@pytest.mark.parametrize(
+    ("floors", "wanted"),
+    [
+        ("auc=0.9", "in percent; write 90"),
+        ("acc=0.85", "in percent; write 85"),
+        ("auc=101", "from 0 to 100"),
+        ("auc=-1", "from 0 to 100"),
+        ("mmsp=50", "from 0 to 1"),
+        ("mmsp=0.5%", "from 0 to 1"),
+        ("auc=nan", "from 0 to 100"),
+        ("auc=90 --floor mixed/worst/AUC=1", "mixed/worst/auc twice"),
+        ("auc", "needs a value"),
+        ("gradients=5", "no floor"),
+    ],
+)
+def test_a_slip_in_a_floor_is_refused(refused, floors, wanted):
+    normal_run("new", 1, folder="run")
+    assert wanted in refused(f"check run --floor {floors}")
+
+
+def test_a_small_percentage_can_be_meant(bench):
+    normal_run("new", 1, folder="run")
+    bench("check run --floor tpr95=0.5% --floor fpr95-id-positive=99")
+
+
+def test_runs_with_other_budgets_on_the_id_side_are_kept_apart(bench, files):
+    for budget in (10, 12):
+        bench(f"run --detector oe {files} -n 2 --attacks pgd --attack-id --budget {budget} --out runs/{budget}")
+    assert "differ in budget (10 against 12)" in " ".join(bench("compare runs").stdout.split())
+    assert "protocol" in failed_cells(bench("check runs/10 --against runs/12", status=1))
+
+
 @pytest.fixture
 def checkout(monkeypatch, tmp_path):
     """A copy of the published results, to tamper with."""
     shutil.copytree(results.ROOT, "copy/results")
-    for name in ("README.md", "setup.cfg"):
-        shutil.copy(ROOT / name, "copy")
     for name, folder in {"ROOT": "", "RUNS": "runs", "WEIGHTS": "weights"}.items():
         monkeypatch.setattr(results, name, tmp_path / "copy/results" / folder)
     return "check --suite fashion --detector oe -n 8"
@@ -68,11 +106,9 @@ def test_an_attack_cut_to_a_tenth_of_its_steps_fails(bench, checkout, monkeypatc
     assert expected <= failed_cells(bench(checkout, status=1))
 
 
-def test_a_missing_run_or_an_edited_readme_fails(bench, checkout):
-    readme = Path("copy/README.md")
-    readme.write_text(readme.read_text("utf-8").replace("trusted |", "perfect |", 1), "utf-8")
+def test_a_missing_run_fails(bench, checkout):
     shutil.rmtree(results.RUNS / "fashion/oe")
-    assert {"fashion/oe", "README/fashion/plain/Trust"} <= failed_cells(bench(checkout, status=1))
+    assert failed_cells(bench(checkout, status=1)) == {"fashion/oe"}
 
 
 @pytest.fixture
@@ -88,9 +124,13 @@ def forge(name, change):
         np.savez(f"run/{name}", **change(dict(np.load(f"run/{name}"))))
     else:
         np.save(f"run/{name}", change(np.load(f"run/{name}")))
-    info = json.loads(Path("run/run.json").read_text())
-    info["files"][name] = file_digest(Path("run", name))
-    Path("run/run.json").write_text(json.dumps(info))
+    rewrite(files=json.loads(Path("run/run.json").read_text())["files"] | {name: file_digest(Path("run", name))})
+
+
+def rewrite(**changes):
+    info = json.loads(Path("run/run.json").read_text()) | changes
+    del info["seal"]
+    Path("run/run.json").write_text(json.dumps(info | {"seal": digest(info)}))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +142,10 @@ def forge(name, change):
         ("scores.npz", lambda old: old | {"digits/pgd/score": old["digits/pgd/score"] + 0.1}, "digits/worst"),
         ("scores.npz", lambda old: old | {"digits/pgd/msp": old["digits/pgd/msp"] - 0.01}, "digits/worst"),
         ("scores.npz", lambda old: old | {"id/clean/score": old["id/clean/score"] - 0.1}, "id/scores"),
+        ("scores.npz", lambda old: old | {"id/clean/score": old["id/clean/score"] - np.eye(300)[299]}, "id/scores"),
+        ("scores.npz", lambda old: old | {"id/clean/correct": np.ones(300, bool)}, "id/accuracy"),
+        ("scores.npz", lambda old: old | {"id/clean/labelled": old["id/clean/correct"]}, "id/accuracy"),
+        ("scores.npz", lambda old: old | {"digits/images/hash": old["digits/images/hash"][::-1]}, "digits/sample"),
     ],
 )
 def test_verify_fails_for_forged_files(bench, own_run, name, change, cell):
@@ -123,3 +167,30 @@ def test_verify_runs_no_code_that_only_the_run_names(bench, refused, files):
     shutil.rmtree("cache")
     assert "would execute" in refused("verify run")
     bench("verify run --detector theirs.py:score")
+
+
+def test_verify_fails_for_an_edited_record(bench, own_run):
+    record = Path("run/run.json")
+    record.write_text(record.read_text().replace('"unchecked"', '"trusted"'))
+    assert failed_cells(bench("verify run", status=1)) == {"record"}
+
+
+@pytest.mark.parametrize(("eps", "cell"), [(0.12, "eps"), (0.3, "eps"), (0.05, "digits/radius")])
+def test_verify_sees_from_the_images_that_the_radius_was_edited(bench, own_run, eps, cell):
+    rewrite(eps=eps)
+    assert failed_cells(bench("verify run", status=1)) == {cell}
+
+
+def test_verify_says_what_it_could_not_check(bench, own_run):
+    Path("id.npz").rename("moved.npz")
+    assert {"id/scores", "each attack"} <= set(oodarena.verify("run").query("not checked").cell)
+    assert "could not be made" in bench("verify run").stdout
+    assert "id/scores" in set(oodarena.verify("run", id="moved.npz").query("checked").cell)
+
+
+def test_verify_passes_a_blank_float_image_that_was_resized(fashion):
+    wide = np.zeros((2, 28, 60), np.float32)
+    wide[:, :, 0] = 0.3001  # Cropped away, which leaves floats that are whole bytes.
+    assert oodarena.verify(
+        measured(fashion, "acet", ood={"blank": wide}, attacks="pgd", force=True).folder
+    ).passed.all()

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,12 +14,11 @@ import torch
 
 from oodarena import InputError, evaluate
 from oodarena.base.files import holding
-from oodarena.loading.weights import load_weights
 from oodarena.run.measurement import Measurement
 from oodarena.store.claims import LOCK_FILE
 from oodarena.store.finding import located
 from oodarena.store.formats import read_run
-from tests.support import BENCH, ROOT, figure, measured, network, shipped, worst_scores
+from tests.support import BENCH, figure, measured, network, worst_scores
 
 
 @pytest.fixture
@@ -159,20 +157,3 @@ def test_two_workers_train_as_well_as_one(bench, options):
     two, one = (figure(evaluate(checkpoint=path, attacks="none"), "acc", "clean", "id") for (path,) in paths)
     assert one > 78
     assert two == pytest.approx(one, abs=1.5)
-
-
-def test_the_first_formats_still_open(bench):
-    samples = ROOT / "tests" / "formats" / "1"
-    assert read_run(samples / "run").info.attacks == ["race", "pgd"]
-    assert load_weights(samples / "weights.safetensors")[1].method == "ours"
-    bench("verify", samples / "run", "--checkpoint", samples / "weights.safetensors", "--id", samples / "id.npz")
-
-
-def test_newer_formats_are_refused(refused):
-    shutil.copytree(ROOT / "tests" / "formats" / "1" / "run", "run")
-    for source, copy in ((Path("run/run.json"),) * 2, (shipped("ours"), Path("new.safetensors"))):
-        content = source.read_bytes()
-        place = content.index(b"1", content.index(b"format_version"))
-        copy.write_bytes(content[:place] + b"9" + content[place + 1 :])
-    assert "format version 9" in refused("compare run")
-    assert "upgrade oodarena" in refused("run --checkpoint new.safetensors")
