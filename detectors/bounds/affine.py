@@ -145,13 +145,17 @@ class Convolution(Weighted):
     def _geometry(self) -> tuple[Sequence[int], Sequence[int], Sequence[int], bool, list[int], int]:
         return self.stride, self.padding, self.dilation, False, [0] * len(self.stride), self.groups
 
+    @cached_property
+    def _channels_last(self) -> Tensor:
+        return self.weight.movedim(1, -1).contiguous().movedim(-1, 1)
+
     def using(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return torch.convolution(x, weight, bias, *self._geometry)
 
     def transposed(self, rows: Tensor, shape: Sequence[int]) -> Tensor:
-        like_input, only_input = rows.new_empty(len(rows), *shape), (True, False, False)
+        like_input, only_input = rows.new_empty(1).expand(len(rows), *shape), (True, False, False)
         pulled: Tensor = torch.ops.aten.convolution_backward(
-            rows, like_input, self.weight.contiguous(), None, *self._geometry, only_input
+            rows, like_input, self._channels_last, None, *self._geometry, only_input
         )[0]
         return pulled
 

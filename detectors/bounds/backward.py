@@ -14,27 +14,27 @@ BALL_ITERATIONS = 3
 
 
 class Backward:
-    def __init__(self, intervals: Intervals, image: Tensor, room: int) -> None:
-        """`room` is how many numbers the rows at one step may hold."""
-        self.intervals, self.steps, self.image = intervals, intervals.graph.steps, image
-        self.most_rows = max(room // max(step.shape.numel() for step in self.steps), 2)
+    def __init__(self, intervals: Intervals, image: Tensor, scratch: Tensor) -> None:
+        """`scratch` is two rows of free memory. Their length limits how many bounds are passed back at once."""
+        self.intervals, self.steps, self.image, self.scratch = intervals, intervals.graph.steps, image, scratch
         self._lines: dict[int, Lines] = {}
 
-    def box(self, place: int, units: Tensor, boxes: dict[int, Box]) -> Box:
-        """Bounds on some units of a step. The boxes of earlier steps must not change from now on."""
-        shape, parts = self.steps[place].shape, []
-        for some in units.split(self.most_rows // 2):
-            rows = self.image.new_zeros(len(some), shape.numel()).scatter_(1, some[:, None], 1)
-            parts.append(self._lowest(place, torch.cat([rows, -rows]).view(-1, *shape), boxes).view(2, -1))
-        lower, negated_upper = torch.cat(parts, 1)
-        return Box.between(lower, -negated_upper)
+    def lowest(self, place: int, units: Tensor, signs: Tensor, boxes: dict[int, Box]) -> Tensor:
+        """Lower bounds on some units of a step, times their signs. Earlier steps' boxes must not change afterwards."""
+        shape, parts = self.steps[place].shape, [self.image.new_empty(0)]
+        most_rows = self.scratch.shape[1] // max(step.shape.numel() for step in self.steps[: place + 1])
+        for start in range(0, len(units), most_rows):
+            some = slice(start, start + most_rows)
+            rows = self.image.new_zeros(len(units[some]), shape.numel())
+            rows.scatter_(1, units[some, None], signs.expand(len(units))[some, None])
+            parts.append(self._pass_back(place, rows.view(-1, *shape), boxes))
+        return torch.cat(parts)
 
-    def _lowest(self, start: int, coefficients: Tensor, boxes: dict[int, Box]) -> Tensor:
-        """A lower bound on each row's linear function of a step's output."""
+    def _pass_back(self, start: int, coefficients: Tensor, boxes: dict[int, Box]) -> Tensor:
         waiting, terms = {start: coefficients}, []
         while waiting:
             place = max(waiting)
-            rows, lines = _split(waiting.pop(place)), self._lines_of(place, boxes)
+            rows, lines = self._split(waiting.pop(place)), self._lines_of(place, boxes)
             terms.append(_least(rows, lines) if place else self._over_ball(rows, lines))
             for source, pulled in zip(self.steps[place].inputs, lines.pull(rows), strict=False):
                 if source in waiting:
@@ -57,21 +57,30 @@ class Backward:
         over_cube = _least(rows, cube)
         if not self.intervals.is_round:
             return over_cube
-        whole, image, radius = rows.whole.flatten(1), self.image.flatten(1), self.intervals.radius
-        # The best split gives the cube what pushes past [0, 1] at the worst point, which is x - whole / price.
-        price = whole.norm(dim=1, keepdim=True) / radius + UNDERFLOW
+        whole, image, radius = rows.whole, self.image, self.intervals.radius
+        pixels = tuple(range(1, whole.ndim))
+        # The best split gives the cube what pushes past [0, 1] at the worst point, which is image - whole / price.
+        length = torch.linalg.vector_norm(whole, dim=pixels, keepdim=True)
         for _ in range(BALL_ITERATIONS):
+            price = length / radius
             part = whole.clamp(price * (image - 1), price * image)
-            price = part.norm(dim=1, keepdim=True) / radius + UNDERFLOW
-        slack = rounding(image.numel())
-        over_ball = _dot(part, image) - radius * (1 + slack) * (part.norm(dim=1) + math.sqrt(UNDERFLOW))
-        error = 2 * _dot_slack(image.numel()) * (_dot(whole.abs(), image + radius) + over_ball.abs())
-        return over_cube.fmax(_least(_split(whole - part), cube) + over_ball - error)
+            length = torch.linalg.vector_norm(part, dim=pixels, keepdim=True)
+        length = length.flatten() * (1 + rounding(image.numel())) + math.sqrt(UNDERFLOW)
+        over_ball = _dot(part, image) - radius * length
+        error = 2 * _dot_slack(image.numel()) * (_dot(whole.abs(), cube.high) + over_ball.abs())
+        return over_cube.fmax(_least(self._split(whole - part), cube) + over_ball - error)
+
+    def _split(self, whole: Tensor) -> Rows:
+        """With channels last, which convolutions prefer, and into the scratch memory, since fresh memory is slow."""
+        packed = _moved(whole, 1, -1).contiguous()
+        positive, negative = self.scratch[:, : whole.numel()].unflatten(1, packed.shape)
+        torch.clamp(packed, min=0, out=positive)
+        torch.clamp(packed, max=0, out=negative)
+        return Rows(*(_moved(part, -1, 1) for part in (packed, positive, negative)))
 
 
-def _split(whole: Tensor) -> Rows:
-    whole = whole.contiguous()
-    return Rows(whole, whole.clamp(min=0), whole.clamp(max=0))
+def _moved(rows: Tensor, source: int, destination: int) -> Tensor:
+    return rows.movedim(source, destination) if rows.ndim > 2 else rows
 
 
 def _least(rows: Rows, lines: Lines) -> Tensor:
@@ -85,8 +94,8 @@ def _groups(size: int) -> int:
 
 def _dot(rows: Tensor, vector: Tensor) -> Tensor:
     """Summed in groups, since one long sum could round by as much as a small radius moves it."""
-    groups = _groups(vector.numel())
-    return torch.bmm(vector.reshape(groups, 1, -1), rows.reshape(len(rows), groups, -1).permute(1, 2, 0)).sum((0, 1))
+    left, right = (_moved(part, 1, -1).reshape(len(part), _groups(vector.numel()), -1) for part in (vector, rows))
+    return torch.bmm(left.transpose(0, 1), right.permute(1, 2, 0)).sum((0, 1))
 
 
 def _dot_slack(size: int) -> float:

@@ -10,19 +10,22 @@ from oodarena.detectors.bounds.backward import Backward
 from oodarena.detectors.bounds.box import Box
 from oodarena.detectors.bounds.intervals import Intervals
 
-WORK_PER_IMAGE = 40 * 10**9
-"""In multiplications: about a second on one processor core."""
+WORK_PER_IMAGE = 100 * 10**9
+"""In multiplications: about two seconds on one processor core."""
+FORECAST_SHARE = 1 / 20
 SAMPLED_UNITS = 4
-FORECAST_SHARE = 1 / 8
 OPTIMISM = 0.8
 
 Narrow = Callable[[Backward, int, Tensor, dict[int, Box]], Box]
+"""Given a step's place and some of its units, its box with those narrowed."""
 
 
 class Tightening:
     def __init__(self, intervals: Intervals, room: int) -> None:
+        """`room` is about how many numbers to work on at once."""
         self.intervals, self.graph, self.room = intervals, intervals.graph, room
         self.readers = self.graph.readers()
+        self.up = torch.ones(1, device=intervals.device)
 
     @property
     def is_affordable(self) -> bool:
@@ -31,7 +34,14 @@ class Tightening:
 
     def outputs(self, image: Tensor) -> dict[str, Box]:
         """Proven bounds for a batch of one image."""
-        return self._sweep(image, Backward.box)
+
+        def proven(backward: Backward, place: int, units: Tensor, boxes: dict[int, Box]) -> Box:
+            # Upper ends first, since a ReLU that is off needs no lower one.
+            box = _narrowed(boxes[place], units, upper=-backward.lowest(place, units, -self.up, boxes))
+            units = units[self._doubt(place, box)[units] > 0]
+            return _narrowed(box, units, lower=backward.lowest(place, units, self.up, boxes))
+
+        return self._sweep(image, proven)
 
     def forecast(self, image: Tensor) -> dict[str, Box]:
         """A hopeful guess at `outputs`, which proves nothing.
@@ -41,36 +51,33 @@ class Tightening:
         values = self.graph.values(image)
 
         def extrapolated(backward: Backward, place: int, units: Tensor, boxes: dict[int, Box]) -> Box:
-            if len(units) <= SAMPLED_UNITS:
-                return backward.box(place, units, boxes)
-            lower, upper = boxes[place].lower.flatten()[units], boxes[place].upper.flatten()[units]
-            clean = values[place].flatten()[units].clamp(lower, upper)
-            some = (2 * torch.arange(SAMPLED_UNITS, device=units.device) + 1) * len(units) // (2 * SAMPLED_UNITS)
-            sample = backward.box(place, units[some], boxes).within(Box.between(lower[some], upper[some]))
-            share = OPTIMISM * (sample.upper - sample.lower).sum() / (upper - lower)[some].sum()
-            return Box.between(clean.lerp(lower, share), clean.lerp(upper, share))
+            box, count = boxes[place], min(SAMPLED_UNITS, len(units))
+            some = units[(2 * torch.arange(count, device=units.device) + 1) * len(units) // (2 * count)]
+            signs = torch.cat([self.up, -self.up]).repeat_interleave(count)
+            sampled = _narrowed(box, some, *(signs * backward.lowest(place, some.repeat(2), signs, boxes)).view(2, -1))
+            if count == len(units):
+                return sampled
+            share = OPTIMISM * sampled.radius.flatten()[some].sum() / box.radius.flatten()[some].sum()
+            clean = values[place].clamp(box.lower, box.upper)
+            return _narrowed(box, units, *(clean.lerp(end, share).flatten()[units] for end in (box.lower, box.upper)))
 
         return self._sweep(image, extrapolated)
 
     def _sweep(self, image: Tensor, narrow: Narrow) -> dict[str, Box]:
-        backward, work_left = Backward(self.intervals, image, self.room), WORK_PER_IMAGE
+        backward, work_left = Backward(self.intervals, image, self._scratch), WORK_PER_IMAGE
 
         def tighten(place: int, boxes: dict[int, Box]) -> Box:
             nonlocal work_left
-            box = boxes[place]
             if place not in self._work_per_unit:
-                return box
-            # Each step may spend an equal share of what is left, on its most doubtful units.
-            share = work_left // sum(later >= place for later in self._work_per_unit)
-            doubt = self._doubt(place, box).flatten()
-            units = doubt.topk(min(int((doubt > 0).sum()), share // self._work_per_unit[place])).indices
-            if not len(units):
-                return box
-            work_left -= len(units) * self._work_per_unit[place]
-            narrowed = narrow(backward, place, units, boxes)
-            lower = box.lower.flatten().scatter(0, units, narrowed.lower).view(box.lower.shape)
-            upper = box.upper.flatten().scatter(0, units, narrowed.upper).view(box.upper.shape)
-            return box.within(Box.between(lower, upper))
+                return boxes[place]
+            # Early steps come first, since every later bound rests on theirs; but each later one is left a little.
+            kept = 4 * SAMPLED_UNITS * sum(work for later, work in self._work_per_unit.items() if later > place)
+            doubt = self._doubt(place, boxes[place])
+            count = min(int((doubt > 0).sum()), (work_left - kept) // self._work_per_unit[place])
+            if count <= 0:
+                return boxes[place]
+            work_left -= count * self._work_per_unit[place]
+            return narrow(backward, place, doubt.topk(count).indices, boxes)
 
         return self.intervals.outputs(image, tighten)
 
@@ -79,7 +86,11 @@ class Tightening:
         return [doubt for doubt in asked if doubt is not None] + [box.radius] * (place in self.graph.outputs.values())
 
     def _doubt(self, place: int, box: Box) -> Tensor:
-        return torch.stack(self._doubts(place, box)).amax(0).nan_to_num(0)
+        return torch.stack(self._doubts(place, box)).amax(0).nan_to_num(0).flatten()
+
+    @cached_property
+    def _scratch(self) -> Tensor:
+        return self.up.new_empty(2, max(self.room, *(step.shape.numel() for step in self.graph.steps)))
 
     @cached_property
     def _work_per_unit(self) -> dict[int, int]:
@@ -87,7 +98,14 @@ class Tightening:
         found, work = {}, 0
         for place, step in enumerate(self.graph.steps):
             work += 2 * step.work
-            nothing = torch.zeros(1, *step.shape, device=self.intervals.device)
+            nothing = self.up.new_zeros(1, *step.shape)
             if place not in self.intervals.first_layers and self._doubts(place, Box.between(nothing, nothing)):
                 found[place] = work
         return found
+
+
+def _narrowed(box: Box, units: Tensor, lower: Tensor | None = None, upper: Tensor | None = None) -> Box:
+    def placed(old: Tensor, new: Tensor | None) -> Tensor:
+        return old if new is None else old.flatten().scatter(0, units, new).view(old.shape)
+
+    return box.within(Box.between(placed(box.lower, lower), placed(box.upper, upper)))
