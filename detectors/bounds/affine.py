@@ -50,14 +50,14 @@ class Weighted(Affine):
     bias: Tensor
     bias_size: Tensor | None = None
     """The sum of the magnitudes of the terms that make up the bias, if there are several."""
-    folded: int = 0
-    """How many later operations were folded into this one."""
+    extra_roundings: int = 0
+    """Of other operations that this one stands for."""
 
     def __post_init__(self) -> None:
         fan_in, fan_out = self.fans()
         self.work_per_output = fan_in
         # The detector rounds along each row of W; we do so too, or along each column when going backward.
-        self.slack = rounding(fan_in + max(fan_in, fan_out) + 8 * self.folded)
+        self.slack = rounding(fan_in + max(fan_in, fan_out) + self.extra_roundings)
 
     @abstractmethod
     def fans(self) -> tuple[int, int]:
@@ -98,7 +98,7 @@ class Weighted(Affine):
             weight=self.weight * gain.view(-1, *[1] * (self.weight.ndim - 1)),
             bias=gain * self.bias + shift,
             bias_size=gain.abs() * self.size + size,
-            folded=self.folded + 1,
+            extra_roundings=self.extra_roundings + scale.extra_roundings + 8,
         )
 
 

@@ -69,7 +69,7 @@ def gathered(gather: Gather, *sources: Node) -> Node:
             return node
         if isinstance(before, Dense) and len(node.shape) == len(gather.shape) == 1 and gather.index is not None:
             rows = gather.index
-            picked = Dense(before.weight[rows], before.bias[rows], before.size[rows], before.folded)
+            picked = Dense(before.weight[rows], before.bias[rows], before.size[rows], before.extra_roundings)
             return Node(picked, node.inputs, node.sample[:, rows])
     return applied(gather, *sources)
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oodarena.detectors.bounds.affine import Dense, Sum
+from oodarena.detectors.bounds.affine import Dense, Scale, Sum
 from oodarena.detectors.bounds.box import Box, rounding
-from oodarena.detectors.bounds.curves import LOG_SIGMOID, SIGMOID
+from oodarena.detectors.bounds.curves import LOG_SIGMOID, SIGMOID, Curve
 from oodarena.detectors.bounds.graph import Node, applied, rearranged, scaled
 from oodarena.detectors.bounds.operation import Lines, Operation, Rows
 from oodarena.detectors.bounds.reductions import LogSumExp, Maximum
@@ -91,12 +91,19 @@ def odds_against(logits: Node, classes: int) -> Node:
     return applied(LogSumExp(), _differences(logits, rivals, own))
 
 
+def _of_odds(curve: Curve, logits: Node, size: float) -> Node:
+    """The last step changes nothing. It allows for the detector's sum over the classes, relative to `size` + |value|."""
+    one, classes = logits.sample.new_ones(()), logits.shape[0]
+    node = applied(curve, scaled(odds_against(logits, classes), -1))
+    return applied(Scale(one, 0 * one, size * one, extra_roundings=classes), node)
+
+
 def softmax(logits: Node) -> Node:
-    return applied(SIGMOID, scaled(odds_against(logits, logits.shape[0]), -1))
+    return _of_odds(SIGMOID, logits, size=0)
 
 
 def log_softmax(logits: Node) -> Node:
-    node = applied(LOG_SIGMOID, scaled(odds_against(logits, logits.shape[0]), -1))
+    node = _of_odds(LOG_SIGMOID, logits, size=1)
     node.unshifted = logits.unshifted or logits
     return node
 

@@ -32,7 +32,7 @@ class Gather(Operation):
         total = sum(sizes) + (0 if self.constants is None else len(self.constants))
 
         def pull(rows: Rows) -> list[Tensor]:
-            flat = rows.whole.flatten(1)
+            flat = rows.whole.reshape(len(rows.whole), -1)
             if self.index is not None:
                 flat = flat.new_zeros(len(flat), total).scatter_add_(1, self.index.expand_as(flat), flat)
             parts = flat[:, : sum(sizes)].split(sizes, 1)

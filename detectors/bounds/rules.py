@@ -98,11 +98,15 @@ def _convolution(call: Call) -> Node:
 
 
 def _dense(call: Call, x: Tensor, matrix: Tensor, bias: Tensor | float = 0, factor: float = 1) -> Node:
-    weight, images = factor * call.constant(matrix).reshape(x.shape[-1], -1).T.contiguous(), call.units.images
-    if len(x) % images:
+    if call.varies(matrix):
+        raise ValueError("with a right-hand operand that depends on the image")
+    images, width, rows = call.units.images, x.shape[-1], x.shape[:-1].numel()
+    if rows % images:
         raise ValueError("across the images of a batch")
-    shape = (images, -1) if len(x) == images else (images, -1, x.shape[-1])
-    node = call.units.read(x, arrange=lambda rows: rows.reshape(shape))
+    shape = (images, width) if rows == images else (images, -1, width)
+    node = call.units.read(x, arrange=lambda each: each.reshape(shape))
+    weight = call.constant(the_same_for_all(matrix) if matrix.ndim == 3 else matrix).reshape(width, -1)
+    weight = factor * weight.T.contiguous()
     return applied(Dense(weight, call.per_unit(bias, x.shape).expand(len(weight))), node)
 
 
@@ -202,7 +206,7 @@ def _clamp(call: Call, low: str = "min", high: str = "max") -> Curve:
 RULES: dict[str, Rule] = {
     "convolution": _convolution,
     "_convolution": _convolution,
-    "mm": lambda call: _dense(call, call["self"], call["mat2"]),
+    **dict.fromkeys(("mm", "bmm"), lambda call: _dense(call, call["self"], call["mat2"])),
     "mv": lambda call: _dense(call, call["self"], call["vec"]),
     "addmm": lambda call: _dense(
         call, call["mat1"], call["mat2"], call["beta"] * call.constant(call["self"]), call["alpha"]
@@ -218,7 +222,6 @@ RULES: dict[str, Rule] = {
     "cudnn_batch_norm": lambda call: _batch_norm(Call(call.arguments | {"eps": call["epsilon"]}, call.units)),
     "avg_pool2d": _average_pool,
     "_adaptive_avg_pool2d": _adaptive_average_pool,
-    "max_pool2d": _max_pool,
     "max_pool2d_with_indices": _max_pool,
     "adaptive_max_pool2d": _adaptive_max_pool,
     "sum": lambda call: _total(call, torch.sum),

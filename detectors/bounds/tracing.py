@@ -21,7 +21,7 @@ from oodarena.detectors.bounds.units import CONSTANT, Unboundable, Units
 COPIES = {
     *("clone", "cat", "stack", "repeat", "flip", "roll", "index", "_unsafe_index", "index_select", "gather"),
     *("pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "reflection_pad2d", "replication_pad2d"),
-    "constant_pad_nd",
+    *("constant_pad_nd", "upsample_nearest2d", "_upsample_nearest_exact2d"),
 }
 """Operations that only move the numbers of their first argument."""
 VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_chunk", "unsafe_split_with_sizes"}
@@ -32,6 +32,7 @@ CONSTANTS = {
 }
 """These read only the shape of their first argument."""
 EXPORTS = {"numpy", "__array__", "tolist", "__dlpack__", "data_ptr"}
+COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 PRECISIONS = (torch.float32, torch.float64)
 
 
@@ -63,6 +64,10 @@ class Tracer(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, func._schema
         name = func.overloadpacket.__name__.removesuffix("_") if func.namespace == "aten" else func.name()
+        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), COMPOSITE):
+            # Under inference mode, operations that are made of others arrive whole.
+            with self:
+                return func._op_dk(COMPOSITE, *args, **kwargs)
         if (func.is_view or name in VIEWS or torch.Tag.inplace_view in func.tags) and name != "resize":
             return func(*args, **kwargs)
         arguments = {each.name: each.default_value for each in schema.arguments}
@@ -142,9 +147,9 @@ class Tracer(TorchDispatchMode):
             return torch.tensor(CONSTANT)
         elif name in COPIES:
             moved = call.arguments | tree_map_only(Tensor, Tensor.cpu, call.arguments)
-            moved[func._schema.arguments[0].name] = tree_map_only(Tensor, self.units.ids, first)
+            moved[func._schema.arguments[0].name] = tree_map_only(Tensor, lambda x: self.units.ids(x).double(), first)
             ids: Tensor = func(**moved | ({"value": CONSTANT} if name == "constant_pad_nd" else {}))
-            return ids
+            return ids.long()
         for unknown in filter(None, map(self.units.first_unknown, _tensors(first))):
             raise Unboundable(unknown)
         return None

@@ -63,7 +63,8 @@ class Units:
     def write(self, tensor: Tensor, ids: Tensor) -> None:
         storage = tensor.untyped_storage()
         if storage not in self._shadows:
-            self._shadows[storage] = torch.full((storage.nbytes() // tensor.element_size(),), CONSTANT)
+            with torch.inference_mode(False):
+                self._shadows[storage] = torch.full((storage.nbytes() // tensor.element_size(),), CONSTANT)
         self.ids(tensor).copy_(ids.reshape(tensor.shape))
 
     def enrol(self, node: Node) -> Tensor:
