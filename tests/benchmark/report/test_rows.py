@@ -139,4 +139,4 @@ def test_a_table_finds_its_run_after_another_detector_took_the_label(fashion):
     both = oodarena.compare(old, new, fold=True)
     assert figure(both[both.label.str.startswith("net-seed0 (earlier ")]) == figure(old) > figure(new)
     assert figure(both[both.label == "net-seed0"]) == figure(new)
-    assert oodarena.check(old, against=new) and not oodarena.check(new, against=old)
+    assert oodarena.check(old, against=new).passed.all() and not oodarena.check(new, against=old).passed.all()
