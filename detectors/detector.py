@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor, nn
 
 from oodarena.attacks.losses import Output
-from oodarena.detectors.networks.build import PixelInput
+from oodarena.detectors.networks.names import Normalization
 from oodarena.detectors.scores.logit import msp_log_odds
 
 Forward = Callable[[Tensor], Output]
@@ -32,8 +33,13 @@ class Detector:
     about: dict[str, object] = field(default_factory=dict)
     """For a leaderboard, as far as known: `network`, `parameters` and `training data`."""
     notes: list[str] = field(default_factory=list)
-    model: PixelInput | None = None
-    """The network, where its normalisation is the user's word and so may be wrong."""
+    taken: dict[str, str] = field(default_factory=dict)
+    """What was taken for its logits, features, classes and normalisation, in words."""
+    doubts: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    """What names this detector among those of one choice."""
+    logits_under: Callable[[Normalization | None, Tensor], Tensor] | None = None
+    """The logits under another normalisation, where the one in use is the user's word and so may be wrong."""
 
     def guide(self, images: Tensor) -> Output:
         """The score, with the head's output standing in for logits that the detector keeps to itself."""

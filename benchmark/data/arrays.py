@@ -3,10 +3,9 @@
 import math
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,12 +18,13 @@ from PIL import Image
 from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError, require
 from oodarena.data import limits
+from oodarena.data.fitter import Fitter
 from oodarena.data.image_files import decoded
-from oodarena.data.pixels import Shape, channels_first, fitted, in_unit_range
-from oodarena.data.stream import NO_LABEL, Stream
+from oodarena.data.labels import IMAGE_NAMES, LABEL_NAMES, LIKE_A_LABEL, NO_LABEL, label_key
+from oodarena.data.pixels import Shape, channels_first
+from oodarena.data.stream import Stream
 
 CHUNK_BYTES = 4 << 20
-LABEL_NAMES = ("labels", "label", "targets", "y", "arr_1")
 
 
 @dataclass(frozen=True)
@@ -95,11 +95,22 @@ def from_npz(path: Path) -> Stream:
         len(names) == 1, f"{path} holds {', '.join(arrays) or 'no arrays'}; save the images under the name 'images'"
     )
     images = arrays[names[0]]
-    labels = next((arrays[name] for name in LABEL_NAMES if name in arrays), None)
+    one_each = [
+        name
+        for name, array in arrays.items()
+        if name in LABEL_NAMES
+        or (array.shape in (images.shape[:1], (*images.shape[:1], 1)) and _may_label(name, array))
+    ]
+    key, labelling = label_key(one_each, path)
+    labels = arrays[key] if key else None
     if labels:
         _check_label_shape(labels.shape, images.shape, path)
     values = np.concatenate([*labels.chunks(path)]) if labels and labels.shape[0] else None
-    return _stream(images.shape, partial(images.chunks, path), values, path)
+    return replace(_stream(images.shape, partial(images.chunks, path), values, path), labelling=labelling)
+
+
+def _may_label(name: str, array: StoredArray) -> bool:
+    return array.dtype.kind in "iu" or (array.dtype.kind in "fb" and bool(LIKE_A_LABEL.search(name)))
 
 
 def from_memory(images: Any, labels: Any, subject: object) -> Stream:
@@ -113,29 +124,35 @@ def from_memory(images: Any, labels: Any, subject: object) -> Stream:
 def from_dataset(dataset: Any, subject: object) -> Stream:
     """Items are images, or sequences or dicts with the image and its label. A DataLoader's items are batches."""
 
-    def items() -> Iterator[tuple[Array, int]]:
+    def items() -> Iterator[Any]:
         by_index = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
-        source: Iterable[Any] = (dataset[index] for index in range(len(dataset))) if by_index else dataset
-        for item in source:
+        return (dataset[index] for index in range(len(dataset))) if by_index else iter(dataset)
+
+    def pairs() -> Iterator[tuple[Array, int]]:
+        for item in items():
             if isinstance(item, dict):
-                found = [
-                    next((item[key] for key in keys if key in item), None)
-                    for keys in (("image", "img", "data"), LABEL_NAMES)
-                ]
-                require(found[0] is not None, f"{subject} gives dicts with {', '.join(item)} and no 'image'")
-                item = found
+                item = item[image_key], item.get(key)
             image, label = (*item, None)[:2] if isinstance(item, tuple | list) else (item, None)
-            pixels = decoded(image, subject) if isinstance(image, Image.Image) else _as_array(image)
-            batch = in_unit_range(channels_first(pixels if pixels.ndim == 4 else pixels[None], subject), subject)
+            if isinstance(image, Image.Image):
+                batch = decoded(image, subject)[None]
+            else:
+                pixels = _as_array(image)
+                batch = channels_first(pixels if pixels.ndim == 4 else pixels[None], subject)
             labels = _whole_labels(None if label is None else _as_array(label), len(batch), subject)
             yield from zip(batch, labels, strict=True)
 
     is_one_shot = isinstance(dataset, Iterator)
     require(not is_one_shot, f"{subject} is an iterator, which can be read only once; give a list or a data set")
+    first = next(items(), None)
+    keys = list(map(str, first)) if isinstance(first, dict) else []
+    image_key = next((name for name in IMAGE_NAMES if name in keys), None)
+    require(image_key or not isinstance(first, dict), f"{subject} gives dicts with {', '.join(keys)} and no 'image'")
+    key, labelling = label_key([name for name in keys if name in LABEL_NAMES or LIKE_A_LABEL.search(name)], subject)
     return Stream(
         len(dataset) if hasattr(dataset, "__len__") and not hasattr(dataset, "batch_size") else None,
-        lambda: Counter(Shape(*image.shape) for image, _ in islice(items(), 16)),
-        lambda shape: ((fitted(image, shape), label) for image, label in items()),
+        lambda: [Shape.of(image.shape) for image, _ in islice(pairs(), 16)],
+        lambda fit: ((fit(image, subject), label) for image, label in pairs()),
+        labelling=labelling,
     )
 
 
@@ -169,12 +186,12 @@ def _stream(
 ) -> Stream:
     require(shape and math.prod(shape) > 0, f"{subject} has no images")
     limits.check_count(shape[0], subject)
-    image_shape = Shape(*channels_first(np.empty((0, *shape[1:]), np.uint8), subject).shape[1:])
+    image_shape = Shape.of(channels_first(np.empty((0, *shape[1:]), np.uint8), subject).shape[1:])
     limits.check_pixels(image_shape.height, image_shape.width, subject)
     whole = _whole_labels(labels, shape[0], subject)
 
-    def read(target: Shape) -> Iterator[tuple[Array, int]]:
-        batches = (in_unit_range(channels_first(chunk, subject), subject) for chunk in chunks())
-        return zip((fitted(image, target) for batch in batches for image in batch), whole, strict=True)
+    def read(fit: Fitter) -> Iterator[tuple[Array, int]]:
+        images = (fit(image, subject) for chunk in chunks() for image in channels_first(chunk, subject))
+        return zip(images, whole, strict=True)
 
-    return Stream(shape[0], lambda: Counter([image_shape]), read)
+    return Stream(shape[0], lambda: [image_shape], read)

@@ -9,8 +9,7 @@ from platformdirs import user_cache_path
 
 EMBEDDED_FOLDER = Path(__file__).resolve().with_name("embedded")
 EMBEDDED = ("fashion-train", "fashion-test", "mnist-digits", "photo-crops")
-GENERATED = {"smooth-noise": "smooth_noise", "blobs": "blobs"}
-"""Each name's function in `generated.py`."""
+GENERATED = ("smooth-noise", "blobs")
 BALANCED = {"svhn-balanced": ("svhn-test", 1000)}
 """Sets that take the same number of images from each class of another."""
 

@@ -1,13 +1,18 @@
 """Images that are computed. NumPy's RandomState is used since its stream never changes."""
 
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from oodarena.base.arrays import Array
+from oodarena.base.files import digest
+from oodarena.data.image_set import ImageSet
+from oodarena.data.labels import NO_LABEL, Labelling
 from oodarena.data.pixels import Shape
 
-NOISE_IMAGES = 2_000
-BLOB_IMAGES = 20_000
 UNCUT_SHARE = 0.2
 
 
@@ -23,13 +28,14 @@ def _levels(image: Array) -> Array:
     return levels
 
 
-def smooth_noise(shape: Shape) -> Array:
+def smooth_noise(shape: Shape) -> Iterator[Array]:
     """Uniform noise, blurred and stretched to [0, 1], as in GOOD and ProoD."""
     random = np.random.RandomState(1)
-    return np.stack([_levels(_smooth(random, shape, 1, 2.5)) for _ in range(NOISE_IMAGES)])
+    while True:
+        yield _levels(_smooth(random, shape, 1, 2.5))
 
 
-def blobs(shape: Shape) -> Array:
+def blobs(shape: Shape) -> Iterator[Array]:
     """Training outliers: smooth noise, most of it cut to blobs on black, so that a black border gives nothing away."""
     random = np.random.RandomState(2)
     down, across = np.meshgrid(np.linspace(-1, 1, shape.height), np.linspace(-1, 1, shape.width), indexing="ij")
@@ -45,4 +51,41 @@ def blobs(shape: Shape) -> Array:
         cut: Array = inside * (floor + (1 - floor) * texture)
         return cut
 
-    return np.stack([_levels(blob()) for _ in range(BLOB_IMAGES)])
+    while True:
+        yield _levels(blob())
+
+
+RECIPES = {"smooth-noise": (smooth_noise, 2_000), "blobs": (blobs, 20_000)}
+"""Each set's images, and how many it has."""
+
+
+def generate(name: str, shape: Shape, count: int | None = None) -> ImageSet:
+    images, whole = RECIPES[name]
+    return ImageSet.collect(((image, NO_LABEL) for image in islice(images(shape), count or whole)), shape, name)
+
+
+class OnDemand(ImageSet):
+    """A generated set in the order of its making. An image is made only once a sample reaches it."""
+
+    def __init__(self, name: str, shape: Shape) -> None:
+        vars(self).update(name=name, shape=shape, labelling=Labelling(), made=generate(name, shape, 1))
+
+    def __len__(self) -> int:
+        return RECIPES[self.name][1]
+
+    def __getitem__(self, rows: slice | Array) -> ImageSet:
+        wanted = np.arange(len(self))[rows]
+        if wanted.max(initial=0) >= len(self.made):
+            vars(self)["made"] = generate(self.name, self.shape, int(wanted.max()) + 1)
+        sample: ImageSet = self.made[wanted]
+        return sample
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self[:], name)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.name, self[:1].fingerprint)
+
+    def shared_with(self, other: ImageSet) -> int:
+        return self[:].shared_with(other) if self[:1].shared_with(other) else 0

@@ -1,152 +1,131 @@
-"""Image files, in folders or named by an OpenOOD image list."""
+"""Decoding image files."""
 
 import os
-import re
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError, require
 from oodarena.data import limits
-from oodarena.data.pixels import Shape, fitted, in_unit_range
-from oodarena.data.stream import NO_LABEL, Stream
+from oodarena.data.fitter import Fitter
+from oodarena.data.pixels import Shape
 
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
+FORMATS = (
+    *("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000"),
+    *("DIB", "ICO", "PCX", "PSD", "QOI", "SGI", "SUN", "DDS", "XBM", "XPM", "TGA"),
+)
+"""Not all that Pillow knows: it reads EPS, for one, by running Ghostscript."""
+OTHER_IMAGE_SUFFIXES = {
+    *(".avif", ".heic", ".heif", ".hif", ".jxl", ".jxr", ".svg", ".eps", ".exr", ".hdr", ".pam", ".dcm", ".fits"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".icns", ".wmf", ".emf"),
+}
+"""These count as images, so that one which cannot be read is named and not passed over."""
+TEXT_SUFFIXES = {".txt", ".json", ".xml", ".csv", ".md"}
 GREY_MODES = ("1", "L", "LA", "I", "F")
-OPENOOD_IMAGE_FOLDERS = ("", "images_classic", "images_largescale")
-DECODERS = 4
+QUARTER_TURNS = (5, 6, 7, 8)
+DECODERS = min(os.cpu_count() or 1, 8)
 THREADED_FROM_BYTES = 16 << 10
 
 
+@cache
+def _formats() -> dict[str, str]:
+    """Each suffix's format, as far as this installation of Pillow has it."""
+    return {suffix: name for suffix, name in Image.registered_extensions().items() if name in FORMATS}
+
+
+@cache
+def _format_names() -> list[str]:
+    return [name for name in FORMATS if name in _formats().values()]
+
+
+def is_image(path: str) -> bool:
+    """By its suffix, or else by its content."""
+    suffix = os.path.splitext(path)[1].lower()  # noqa: PTH122
+    if suffix in _formats() or suffix in OTHER_IMAGE_SUFFIXES:
+        return True
+    if suffix in TEXT_SUFFIXES or not Path(path).is_file():
+        return False
+    try:
+        # TGA has no signature, so almost anything passes for it.
+        with Image.open(path, formats=[name for name in _format_names() if name != "TGA"]):
+            return True
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        return isinstance(error, Image.DecompressionBombError)
+
+
 def decoded(image: Image.Image, subject: object) -> Array:
-    """CHW pixels, upright. Transparency is dropped, as torchvision's loader drops it."""
+    """CHW pixels, upright, with any alpha channel last."""
+    is_cut_to_8_bits = any(
+        ";16" in str(tile.args) and "BGR" not in str(tile.args) for tile in getattr(image, "tile", ())
+    )
     if "exif" in image.info:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
-        pixels = np.asarray(image).clip(0, 65535).astype(np.uint16)[None]
-    elif image.mode in GREY_MODES:
-        pixels = np.asarray(image if image.mode in "LF" else image.convert("L"))[None]
-    else:
-        colour = image if image.mode == "RGB" else image.convert("RGBA" if image.mode == "P" else "RGB")
-        pixels = np.asarray(colour).transpose(2, 0, 1)[:3]
-    return in_unit_range(pixels, subject)
+        pixels = np.asarray(image)
+        require(
+            pixels.min() >= 0 and pixels.max() <= 65535,
+            f"{subject} has 32-bit values from {pixels.min()} to {pixels.max()}; scale them to 8 or 16 bits",
+        )
+        return pixels.astype(np.uint16)[None]
+    mode = ("L" if image.mode in GREY_MODES else "RGB") + "A" * image.has_transparency_data
+    pixels = np.atleast_3d(np.asarray(image if image.mode in (mode, "F") else image.convert(mode))).transpose(2, 0, 1)
+    # Pillow keeps the high byte of 16-bit colour. As 16 bits again, it gets the check on their range.
+    return pixels * np.uint16(257) if is_cut_to_8_bits and pixels.dtype == np.uint8 else pixels
 
 
 @contextmanager
 def _opened(path: str) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with Image.open(path, formats=_format_names()) as image:
             limits.check_pixels(image.height, image.width, path)
             yield image
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise InputError(f"{path} has more than the limit of {limits.PIXELS_PER_FILE:,} pixels") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except UnidentifiedImageError:
+        raise InputError(
+            f"cannot read the image {path}: it is damaged, or in a format that is not read here; convert it to PNG"
+        ) from None
+    except (OSError, SyntaxError, ValueError, RuntimeError) as error:
         raise InputError(f"cannot read the image {path}: {error}") from None
 
 
-def _stream(paths: list[str], labels: list[int]) -> Stream:
+def shapes_of(paths: list[str]) -> list[Shape]:
+    """Upright, from the headers alone."""
+
     def shape_of(path: str) -> Shape:
         with _opened(path) as image:
-            return Shape(1 if image.mode.split(";")[0] in GREY_MODES else 3, image.height, image.width)
+            is_turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS
+            sides = image.size if is_turned else image.size[::-1]
+            return Shape(1 if image.mode.split(";")[0] in GREY_MODES else 3, *sides)
 
-    def shapes() -> Counter[Shape]:
-        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-            return Counter(map(shape_of, paths))
+    with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+        return list(map(shape_of, paths))
 
-    def read(shape: Shape) -> Iterator[tuple[Array, int]]:
-        def load(path: str) -> Array:
-            with _opened(path) as image:
-                return fitted(decoded(image, path), shape)
 
-        with ThreadPoolExecutor(DECODERS) as pool:
-            for start in range(0, len(paths), 32):
-                chunk = paths[start : start + 32]
-                # Threads slow small files down, and several huge ones at once would fill the memory.
-                with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-                    areas = (
-                        [found.height * found.width for found in map(shape_of, chunk)] if _is_large(chunk[0]) else []
-                    )
-                    threaded = areas and max(areas) * DECODERS <= limits.PIXELS_PER_FILE
-                    images = list(pool.map(load, chunk) if threaded else map(load, chunk))
-                yield from zip(images, labels[start : start + 32], strict=True)
+def read_files(paths: list[str], fit: Fitter) -> Iterator[Array]:
+    def load(path: str) -> Array:
+        with _opened(path) as image:
+            return np.ascontiguousarray(fit(decoded(image, path), path))
 
-    return Stream(len(paths), shapes, read)
+    with ThreadPoolExecutor(DECODERS) as pool:
+        for start in range(0, len(paths), 32):
+            chunk = paths[start : start + 32]
+            # Threads slow small files down, and several huge ones at once would fill the memory.
+            areas = [shape.height * shape.width for shape in shapes_of(chunk)] if _is_large(chunk[0]) else []
+            threaded = areas and max(areas) * DECODERS <= limits.PIXELS_PER_FILE
+            with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+                images = list(pool.map(load, chunk) if threaded else map(load, chunk))
+            yield from images
 
 
 def _is_large(path: str) -> bool:
     return Path(path).is_file() and Path(path).stat().st_size >= THREADED_FROM_BYTES
-
-
-def from_folder(folder: Path) -> Stream:
-    paths: list[str] = []
-    class_names: list[str | None] = []
-    visited = set()
-    for parent, children, names in os.walk(folder, onerror=_raise, followlinks=True):
-        visited.add(Path(parent).resolve())
-        children[:] = sorted(
-            child
-            for child in children
-            if not child.startswith((".", "__MACOSX")) and Path(parent, child).resolve() not in visited
-        )
-        found = sorted(name for name in names if not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES)
-        paths += [f"{parent}{os.sep}{name}" for name in found]
-        class_names += [next(iter(Path(parent).relative_to(folder).parts), None)] * len(found)
-        limits.check_count(len(paths), folder)
-    require(paths, f"{folder} has no images ({', '.join(sorted(SUFFIXES))})")
-    numbers = _class_numbers(set(class_names))
-    return _stream(paths, [numbers.get(name, NO_LABEL) for name in class_names])
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def _class_numbers(folders: set[str | None]) -> dict[str | None, int]:
-    """Folders named 0, 1, 2 and so on are those classes. Other names count in sorted order, as in torchvision."""
-    names = sorted(name for name in folders if name)
-    if None in folders or len(names) < 2:
-        return {}
-    if all(name.isdecimal() for name in names):
-        if min(map(int, names)) == 0:
-            return {name: int(name) for name in names}
-        names.sort(key=int)
-    return {name: number for number, name in enumerate(names)}
-
-
-def from_list(path: Path, image_root: Path | None) -> Stream:
-    """Each line is a path and, if known, a class number."""
-    require(path.stat().st_size <= limits.LIST_BYTES, f"{path} is past the limit of {limits.LIST_BYTES >> 20} MiB")
-    names, labels = [], []
-    try:
-        with path.open(encoding="utf-8-sig") as stream:
-            limits.check_count(sum(block.count("\n") for block in iter(lambda: stream.read(1 << 20), "")), path)
-            stream.seek(0)
-            for line in iter(lambda: stream.readline(limits.LINE_CHARACTERS + 1), ""):
-                require(
-                    len(line) <= limits.LINE_CHARACTERS,
-                    f"{path} has a line past the limit of {limits.LINE_CHARACTERS} characters",
-                )
-                require("\0" not in line, f"{path} is not UTF-8 text; save it as UTF-8")
-                if line.strip() and not line.lstrip().startswith("#"):
-                    *before, last = line.strip().rsplit(None, 1)
-                    labelled = before and re.fullmatch(r"-?\d{1,9}", last)
-                    names.append((before[0] if labelled else line.strip()).strip('"').replace("\\", "/"))
-                    labels.append(int(last) if labelled else NO_LABEL)
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    require(names, f"{path} lists no images")
-    nearby = [base / folder for base in path.absolute().parents[:3] for folder in OPENOOD_IMAGE_FOLDERS]
-    root = image_root or next((root for root in (*nearby, Path()) if os.path.isfile(root / names[0])), None)  # noqa: PTH113
-    if root is None:
-        raise InputError(f"{path} lists {names[0]!r}, which is not beside it; name the images' folder by --image-root")
-    return _stream([str(root / name) for name in names], labels)

@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from oodarena.base.arrays import Array
 from oodarena.base.errors import require
 from oodarena.data import limits
+from oodarena.data.labels import Labelling
 from oodarena.data.pixels import Shape
 
 
@@ -28,7 +29,7 @@ class Spool:
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Images in the order of their hashes, which no file order changes."""
+    """Images, as a rule in the order of their hashes, which no file order changes."""
 
     shape: Shape
     hashes: Array
@@ -38,6 +39,8 @@ class ImageSet:
     spool: Spool
     names: Array | None = None
     """The files that the images came from, if any."""
+    labelling: Labelling = field(default_factory=Labelling)
+    was_resized: bool = False
 
     @classmethod
     def collect(cls, images: Iterable[tuple[Array, int]], shape: Shape, subject: object) -> "ImageSet":
@@ -50,8 +53,10 @@ class ImageSet:
             limits.check_count(len(labels), subject)
         require(labels, f"{subject} has no images")
         extents = np.stack([np.cumsum(lengths) - lengths, lengths], 1)
-        unordered = cls(shape, np.array(hashes, np.uint64), np.array(labels), extents, spool)
-        return unordered[np.lexsort((unordered.labels, unordered.hashes))]
+        return cls(shape, np.array(hashes, np.uint64), np.array(labels), extents, spool)
+
+    def by_hash(self) -> "ImageSet":
+        return self[np.lexsort((self.labels, self.hashes))]
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -64,7 +69,11 @@ class ImageSet:
 
     @property
     def is_labelled(self) -> bool:
-        return bool((self.labels >= 0).all())
+        """Whether any image has a label. One without has a negative number."""
+        return bool((self.labels >= 0).any())
+
+    def shared_with(self, other: "ImageSet") -> int:
+        return int(np.isin(self.hashes, other.hashes).sum())
 
     @property
     def fingerprint(self) -> str:

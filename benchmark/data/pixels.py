@@ -9,7 +9,6 @@ from oodarena.base.errors import InputError, require
 from oodarena.data import limits
 
 ROUNDING_SLACK = 1e-5
-LUMA = (0.299, 0.587, 0.114)
 
 
 class Shape(NamedTuple):
@@ -20,6 +19,11 @@ class Shape(NamedTuple):
     def __str__(self) -> str:
         return "×".join(map(str, self))
 
+    @classmethod
+    def of(cls, stored: tuple[int, ...]) -> "Shape":
+        """Of a CHW image, without its alpha channel."""
+        return cls(1 if stored[0] < 3 else 3, *stored[1:])
+
     def checked(self) -> "Shape":
         side = limits.SIDE_OF_MODEL_INPUT
         require(
@@ -29,18 +33,24 @@ class Shape(NamedTuple):
         return self
 
 
-def parse_size(size: object) -> tuple[int, ...]:
-    """Read `224`, `32x48` or `3x32x32` as a height and a width, with the channels before them if given."""
+def parse_sides(size: object) -> tuple[int, ...]:
     try:
         parts = size if isinstance(size, tuple | list) else str(size).lower().replace("×", "x").split("x")
         sides = tuple(int(part) for part in parts)
     except (ValueError, TypeError):
         sides = ()
     require(1 <= len(sides) <= 3, f"the size {size!r} is not SIDE, HEIGHTxWIDTH or CHANNELSxHEIGHTxWIDTH")
+    return sides
+
+
+def parse_size(size: object) -> tuple[int, ...]:
+    """Read `224`, `32x48` or `3x32x32` as a height and a width, with the channels before them if given."""
+    sides = parse_sides(size)
     return sides * 2 if len(sides) == 1 else sides
 
 
 def channels_first(batch: Array, subject: object) -> Array:
+    """NCHW, where a fourth channel is alpha."""
     require(batch.ndim in (3, 4), f"{subject} has {batch.ndim} dimensions; images are NHW, NHWC or NCHW")
     if batch.ndim == 3:
         return batch[:, None]
@@ -50,7 +60,7 @@ def channels_first(batch: Array, subject: object) -> Array:
     require(
         last in (1, 3, 4) or first == 4, f"{subject} has images of {batch.shape[1:]}, with no axis of 1 or 3 channels"
     )
-    return (batch.transpose(0, 3, 1, 2) if last in (1, 3, 4) else batch)[:, :3]
+    return batch.transpose(0, 3, 1, 2) if last in (1, 3, 4) else batch
 
 
 def in_unit_range(pixels: Array, subject: object) -> Array:
@@ -80,33 +90,3 @@ def as_bytes_if_exact(image: Array) -> Array:
         return image
     levels = np.rint(image * 255)
     return levels.astype(np.uint8) if np.abs(image * 255 - levels).max() < 1e-3 else image
-
-
-def fitted(image: Array, shape: Shape) -> Array:
-    """Resize the shorter side (bilinear), crop the centre, and match the channels."""
-    image = as_bytes_if_exact(image)
-    if image.shape[1:] != shape[1:]:
-        image = _resized(image, shape)
-    if len(image) > shape.channels:
-        grey = np.tensordot(LUMA, image, 1)[None]
-        image = (np.rint(grey) if image.dtype == np.uint8 else grey.clip(0, 1)).astype(image.dtype)
-    return image if len(image) == shape.channels else np.broadcast_to(image, shape)
-
-
-def _resized(image: Array, shape: Shape) -> Array:
-    import torch
-    from torchvision.transforms.v2 import functional as F
-
-    _, height, width = image.shape
-    # Cropping a sliver first keeps its enlarged copy small.
-    height, width = (
-        min(height, 8 * width * shape.height // shape.width + 1),
-        min(width, 8 * height * shape.width // shape.height + 1),
-    )
-    tensor = F.center_crop(torch.tensor(image), [height, width])
-    if height * shape.width <= width * shape.height:
-        size = [shape.height, width * shape.height // height]
-    else:
-        size = [height * shape.width // width, shape.width]
-    resized: Array = F.center_crop(F.resize(tensor, size, antialias=True), list(shape[1:])).numpy()
-    return resized if resized.dtype == np.uint8 else resized.clip(0, 1)

@@ -1,19 +1,20 @@
 """What every reader returns."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oodarena.base.arrays import Array
+from oodarena.data.fitter import Fitter
+from oodarena.data.labels import Labelling
 from oodarena.data.pixels import Shape
-
-NO_LABEL = -1
 
 
 @dataclass(frozen=True)
 class Stream:
     count: int | None
-    shapes: Callable[[], Counter[Shape]]
-    """How often each shape occurs, found without decoding the images."""
-    read: Callable[[Shape], Iterator[tuple[Array, int]]]
-    """Each image fitted to a shape, with its label."""
+    shapes: Callable[[], list[Shape]]
+    """Found without decoding the images. Files give one each, and other sources as few as tell their size."""
+    read: Callable[[Fitter], Iterator[tuple[Array, int]]]
+    """Each image, fitted, with its label."""
+    names: list[str] | None = None
+    labelling: Labelling = field(default_factory=Labelling)

@@ -9,6 +9,9 @@ from oodarena.base.errors import InputError, require, require_choice
 from oodarena.base.radius import parse_fraction
 from oodarena.data import limits
 from oodarena.data.catalogue import is_named
+from oodarena.data.class_maps import NOT_CLASSES
+from oodarena.data.resizing import Resizing
+from oodarena.data.text_files import read_text
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,14 @@ class Suite:
     eps: float = 8 / 255
     n: int | str = 256
     attacks: str = "fast"
+    resize: Any = None
+    interpolation: str | None = None
+    class_map: Any = None
+    crop_rounds_down: bool = False
+
+    @property
+    def resizing(self) -> Resizing:
+        return Resizing.parse(self.resize, self.interpolation, self.crop_rounds_down)
 
 
 def _natural(name: str, source: str, classes: int, ood: dict[str, str]) -> Suite:
@@ -59,6 +70,9 @@ VALUE_TYPES: dict[str, Any] = {
     "ood": dict,
     "classes": int,
     "size": (int, str, list),
+    "resize": (int, str, list),
+    "class_map": (str, list, dict),
+    "crop_rounds_down": bool,
     "eps": (int, float, str),
     "n": (int, str),
 }
@@ -72,12 +86,9 @@ def find_suite(name: str | Path) -> Suite:
 
 
 def _read_suite(path: Path) -> Suite:
-    require(path.is_file(), f"the suite file {path} does not exist")
-    require(path.stat().st_size <= limits.SUITE_FILE_BYTES, f"{path} is past the limit of 1 MiB for a suite file")
+    text = read_text(path, "suite file", limits.SUITE_FILE_BYTES)
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        settings = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f'{path} is not valid TOML: {error}. Text and fractions go in quotes: eps = "8/255"') from None
     settings = {key.replace("-", "_"): value for key, value in settings.items()}
@@ -91,6 +102,8 @@ def _read_suite(path: Path) -> Suite:
         return str(source) if is_named(source) else path.parent / Path(str(source)).expanduser()
 
     settings |= {key: located(settings[key]) for key in ("id", "id_train", "outliers") if key in settings}
+    if isinstance(settings.get("class_map"), str) and settings["class_map"] != NOT_CLASSES:
+        settings["class_map"] = located(settings["class_map"])
     settings["ood"] = {name: located(source) for name, source in settings["ood"].items()}
     settings["eps"] = parse_fraction(settings.get("eps", Suite.eps))
     suite = Suite(**{"name": path.stem, **settings})

@@ -1,11 +1,12 @@
 """What a forward pass touches: its weights, its code, its last linear layer and its memory."""
 
+import dis
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from oodarena.base.files import digest
+from oodarena.loading.fingerprints import modules_fingerprint
 from oodarena.loading.user_code import is_users_file
 
 
@@ -53,9 +55,9 @@ def before_each_module(hook: Callable[[nn.Module], object]) -> Iterator[None]:
 
 
 @contextmanager
-def _recording_code(codes: set[CodeType]) -> Iterator[None]:
+def _recording_code(codes: dict[CodeType, dict[str, Any]]) -> Iterator[None]:
     def record(frame: FrameType, event: str, argument: object) -> None:
-        codes.add(frame.f_code)
+        codes[frame.f_code] = frame.f_globals
 
     profiler = sys.getprofile()
     sys.setprofile(record)
@@ -65,29 +67,10 @@ def _recording_code(codes: set[CodeType]) -> Iterator[None]:
         sys.setprofile(profiler)
 
 
-def borrow_modules(forward: Callable[[Tensor], object], images: Tensor, until: ExitStack) -> None:
-    """Put each module that a plug-in calls in evaluation mode and on the device, and have `until` put it back."""
-    seen: set[nn.Module] = set()
-
-    def prepare(root: nn.Module) -> None:
-        if root in seen:
-            return
-        seen.update(root.modules())
-        for module in root.modules():
-            until.callback(setattr, module, "training", module.training)
-        root.eval()
-        if (parameter := next(root.parameters(), None)) is not None and parameter.device != images.device:
-            until.callback(root.to, parameter.device)
-            root.to(images.device)
-
-    with before_each_module(prepare), torch.no_grad():
-        forward(images)
-
-
 @torch.no_grad()
 def inspect_pass(forward: Callable[[Tensor], object], images: Tensor) -> Inspection:
     modules: list[nn.Module] = []
-    codes: set[CodeType] = set()
+    codes: dict[CodeType, dict[str, Any]] = {}
     copies = images.clone(), images.clone()  # Made outside the recorders, or the images would count as state.
     with _Recorder() as first:
         forward(copies[0])
@@ -97,12 +80,12 @@ def inspect_pass(forward: Callable[[Tensor], object], images: Tensor) -> Inspect
     # A tensor that both passes read is state, whether or not a module owns it.
     state = {key: tensor for key, tensor in second.read.items() if key in first.read}
     state |= {id(tensor): tensor for module in modules for tensor in (*module.parameters(), *module.buffers())}
-    own_code = sorted(
-        _code_digest(code) for code in codes if is_users_file(code.co_filename) and code.co_name != "<module>"
-    )
+    files = set(filter(is_users_file, {code.co_filename for code in codes}))
+    own = {code: names for code, names in codes.items() if code.co_filename in files and code.co_name != "<module>"}
+    layers = [f"{type(module).__name__}({module.extra_repr()})" for module in modules]
     return Inspection(
         weights=digest(sorted(map(_tensor_digest, state.values()))),
-        code=digest(own_code, [f"{type(module).__name__}({module.extra_repr()})" for module in modules]),
+        code=digest(sorted(map(_code_digest, own, own.values())), layers, modules_fingerprint(_users_modules(own))),
         head=next((module for module in reversed(modules) if isinstance(module, nn.Linear)), None),
         bytes_per_image=max(second.bytes // len(images), images[0].numel() * 16),
     )
@@ -113,6 +96,24 @@ def _tensor_digest(tensor: Tensor) -> str:
     return hashlib.sha256(content.numpy().data).hexdigest()
 
 
-def _code_digest(code: CodeType) -> str:
+def _code_digest(code: CodeType, names: dict[str, Any]) -> str:
+    """With the plain values that it reads from its module, as after `from limits import INK` in a script."""
     constants = [repr(value) for value in code.co_consts if not isinstance(value, CodeType | frozenset)]
-    return digest(code.co_code.hex(), code.co_names, constants)
+    changed = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_GLOBAL"}
+    read = [names[name] for name in code.co_names if name in names and name not in changed]
+    return digest(code.co_code.hex(), code.co_names, constants, [repr(value) for value in read if _is_plain(value)])
+
+
+def _is_plain(value: object) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, int | float | str)
+
+
+def _users_modules(codes: dict[CodeType, dict[str, Any]]) -> list[ModuleType]:
+    """Those that this code is in or names. The calling script is left out, since most edits to it decide nothing."""
+    found = [
+        module
+        for code, names in codes.items()
+        for module in (sys.modules.get(names.get("__name__", "")), *map(names.get, code.co_names))
+        if isinstance(module, ModuleType) and module.__name__ not in ("__main__", "__mp_main__")
+    ]
+    return [module for module in set(found) if is_users_file(getattr(module, "__file__", None) or "<frozen")]

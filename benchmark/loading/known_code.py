@@ -5,11 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from oodarena.base.files import digest, private_cache
+from oodarena.base.options import split_settings
+from oodarena.loading.hubs.names import hub_reference
 from oodarena.loading.user_code import absolute_reference
 
 
 def _markers(named: Iterable[object]) -> dict[str, Path]:
-    references = [absolute_reference(part) for part in named if isinstance(part, str) and ":" in part]
+    names = [split_settings(part)[0] for part in named if isinstance(part, str) and not hub_reference(part)]
+    references = [absolute_reference(name) for name in names if ":" in name]
     return {reference: private_cache() / "known-code" / digest(reference) for reference in references}
 
 

@@ -1,50 +1,48 @@
-"""Any function from images to scores, as a detector."""
+"""What the user's own functions return, made fit to attack."""
 
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from oodarena.attacks.losses import Output
-from oodarena.attacks.masking.straight_through import joined
 from oodarena.base.errors import InputError, require
-from oodarena.detectors.classifier import as_logits
 from oodarena.detectors.detector import Forward
-from oodarena.loading.user_code import running
+from oodarena.detectors.precision import precise
+
+OWN_SCORE = "own"
 
 
-def is_from_pytorch_ood(function: object) -> bool:
-    return any(base.__module__.startswith("pytorch_ood.") for base in type(function).__mro__)
-
-
-def plug_in_forward(
-    function: Callable[[Tensor], Any], prepare: Callable[[Tensor], Tensor], classes: int | None
-) -> Forward:
-    """`function` returns one score for each image, or a pair of those and logits."""
-
-    def forward(images: Tensor) -> Output:
-        with running("the detector"):
-            returned = function(prepare(images))
-        is_pair = isinstance(returned, tuple) and len(returned) == 2
-        score = _as_scores(returned[0] if is_pair else returned, images)
-        if not is_pair:
-            return Output(score)
-        logits = as_logits(returned[1], len(images))
-        return Output(score, logits, min(classes or logits.shape[1], logits.shape[1]))
-
-    # Most of pytorch-ood's detectors detach their scores or run under no_grad.
-    return joined(forward) if is_from_pytorch_ood(function) else forward
-
-
-def _as_scores(returned: Any, images: Tensor) -> Tensor:
+def as_scores(returned: Any, images: Tensor, subject: str) -> Tensor:
     try:
-        score = torch.as_tensor(returned, device=images.device)
+        if isinstance(returned, np.ndarray) and returned.dtype == np.float64:
+            score = torch.tensor(returned, dtype=precise(images.new_empty(0)).dtype, device=images.device)
+        else:
+            score = torch.as_tensor(returned, device=images.device)
     except (TypeError, ValueError, RuntimeError):
-        raise InputError(f"the detector returned a {type(returned).__name__}, where scores are needed") from None
+        raise InputError(f"{subject} returned a {type(returned).__name__}, where scores are needed") from None
     require(
         score.numel() == len(images),
-        f"the detector returned a tensor of {list(score.shape)} for {len(images)} images; "
+        f"{subject} returned a tensor of {list(score.shape)} for {len(images)} images; "
         "it must return one score for each. A classifier goes in --model",
     )
     return score.reshape(-1).to(torch.promote_types(score.dtype, torch.float32))
+
+
+def despite_changes_in_place(forward: Forward, sample: Tensor) -> Forward:
+    """Code like `features /= features.norm()` overwrites what its gradient needs, unless that is kept as a copy."""
+
+    def keeping_copies(images: Tensor) -> Output:
+        with saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda copy: copy):
+            return forward(images)
+
+    probe = sample[:2].clone().requires_grad_()
+    try:
+        with torch.enable_grad():
+            torch.autograd.grad(forward(probe).score.sum(), probe)
+    except (RuntimeError, InputError) as error:
+        # Any other failure is for the preflight, which then does without gradients.
+        return keeping_copies if "inplace operation" in str(error) else forward
+    return forward

@@ -1,7 +1,6 @@
 """Finding the user's code, and reporting its errors with its own frames."""
 
 import importlib
-import inspect
 import os
 import sys
 import sysconfig
@@ -9,7 +8,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
-from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_loader
 from operator import attrgetter
 from pathlib import Path
@@ -19,7 +17,7 @@ from typing import Any
 from oodarena.attacks.objective import is_out_of_memory
 from oodarena.base.errors import InputError, require
 from oodarena.base.files import digest
-from oodarena.detectors.methods import ENTRY_POINT_GROUP
+from oodarena.base.options import split_settings
 
 
 class ModelError(InputError):
@@ -46,20 +44,22 @@ def running(subject: str) -> Iterator[None]:
         raise ModelError(f"{subject} raised an error:\n{''.join(lines).rstrip()}") from error
 
 
-def registered_detectors() -> dict[str, str]:
-    return {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
-
-
 def absolute_reference(reference: str) -> str:
     source, _, name = reference.rpartition(":")
     return f"{Path(source).expanduser().absolute()}:{name}" if source.endswith(".py") else reference
+
+
+def recorded_reference(text: str) -> str:
+    """With an absolute path, and with its settings as they were typed."""
+    name, _ = split_settings(text)
+    return absolute_reference(name) + text.strip()[len(name) :]
 
 
 def resolve(reference: str) -> tuple[Any, ModuleType]:
     """The object that FILE.py:NAME or module:NAME names, and the module that it is in."""
     source, _, name = absolute_reference(reference).rpartition(":")
     require(source and name, f"{reference!r} must be FILE.py:FUNCTION or module:FUNCTION")
-    with running(source), _without_arguments():
+    with running(source), without_arguments():
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     try:
         return attrgetter(name)(module), module
@@ -68,21 +68,8 @@ def resolve(reference: str) -> tuple[Any, ModuleType]:
         raise InputError(f"{source} has no {name!r}; choose from {', '.join(own) or 'nothing'}") from None
 
 
-def built(found: Any, reference: str) -> Any:
-    """Call a function or class that needs no argument, and take anything else as it is."""
-    if inspect.isfunction(found) or inspect.isclass(found):
-        parameters = inspect.signature(found).parameters.values()
-        if all(
-            part.default is not part.empty or part.kind in (part.VAR_POSITIONAL, part.VAR_KEYWORD)
-            for part in parameters
-        ):
-            with running(reference), _without_arguments():
-                return found()
-    return found
-
-
 @contextmanager
-def _without_arguments() -> Iterator[None]:
+def without_arguments() -> Iterator[None]:
     """Research code often parses the command line when it is imported."""
     arguments, sys.argv = sys.argv, sys.argv[:1]
     try:

@@ -1,5 +1,6 @@
 """Features of the ID training images, computed once for each network and kept on disk."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from oodarena.base.files import digest, private_cache, write_bytes
 from oodarena.base.hardware import fitting_batch_size
 from oodarena.base.progress import progress_bar
 from oodarena.data.image_set import ImageSet
-from oodarena.data.sources import Source, load_images
 from oodarena.detectors.classifier import Classifier, TrainingFeatures
 from oodarena.loading.weights import load_weights
 from oodarena.store.record import ID
@@ -21,26 +21,27 @@ MOST_TRAINING_IMAGES = 50_000
 MOST_SHARED = 0.1
 
 
-def training_features(
-    source: Source,
-    test_sets: dict[str, ImageSet],
-    image_root: Path | None,
-    quiet: bool,
-    classifier: Classifier,
-    network: str,
-    bytes_per_image: int,
-) -> tuple[TrainingFeatures, str]:
-    images = load_images(source, "the ID training images", test_sets[ID].shape, image_root, quiet)
+def apart_from(test_sets: dict[str, ImageSet], images: ImageSet) -> ImageSet:
+    """The training images that a score may be fitted on."""
     for name, test_set in test_sets.items():
-        shared = np.isin(test_set.hashes, images.hashes)
+        shared = test_set.shared_with(images)
         require(
-            shared.mean() <= MOST_SHARED,
-            f"{shared.sum():,} of the {len(test_set):,} test images in {name} are also in --id-train; "
+            shared <= MOST_SHARED * len(test_set),
+            f"{shared:,} of the {len(test_set):,} test images in {name} are also in --id-train; "
             "a score is never fitted on test images, so give the training split",
         )
     images = images[~np.isin(images.hashes, test_sets[ID].hashes)][:MOST_TRAINING_IMAGES]
     require(len(images) > 1, "--id-train needs at least 2 images that are not test images")
-    path = private_cache() / "features" / f"{digest(network, classifier.feature_layer, images.fingerprint)}.safetensors"
+    return images
+
+
+@torch.no_grad()
+def training_features(
+    load: Callable[[], ImageSet], quiet: bool, classifier: Classifier, network: str, bytes_per_image: int
+) -> tuple[TrainingFeatures, str]:
+    _ = classifier.run(classifier.sample[:1]).features  # If there are none, that shows before any image is read.
+    images = load()
+    path = private_cache() / "features" / f"{digest(network, images.fingerprint)}.safetensors"
     device, batcher = classifier.sample.device, Batcher(fitting_batch_size(bytes_per_image, classifier.sample.device))
 
     def features_of(rows: slice) -> torch.Tensor:

@@ -14,6 +14,8 @@ ARCHITECTURES = {
     "resnet-18": "ResNet for 32×32 images",
     "resnet-34": "ResNet for 32×32 images",
     "resnet-50": "ResNet for 32×32 images",
+    "timm:NAME": "a pretrained model of timm, such as timm:resnet18.a1_in1k",
+    "hf:NAME": "a pretrained model of transformers, such as hf:facebook/dinov2-small",
 }
 
 
@@ -21,12 +23,18 @@ class Normalization(NamedTuple):
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    def __str__(self) -> str:
+        mean, std = (", ".join(f"{value:.4g}" for value in part) for part in self)
+        return f"mean {mean}; std {std}"
+
 
 CIFAR = Normalization((125.3 / 255, 123.0 / 255, 113.9 / 255), (63.0 / 255, 62.1 / 255, 66.7 / 255))
 NORMALIZATIONS = {
     "none": None,
     "cifar": CIFAR,
     "imagenet": Normalization((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "openood-cifar10": Normalization((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
+    "openood-cifar100": Normalization((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
 }
 
 

@@ -1,37 +1,48 @@
 """Scores that measure how far a feature is from the training features."""
 
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 from oodarena.detectors.classifier import Classifier, Pass, Scorer
 from oodarena.detectors.expect import expect
+from oodarena.detectors.precision import precise
 
 RIDGE = 1e-9
 """As a share of the mean variance, so that scaling the features changes nothing."""
 BLOCK = 4096
+Array = NDArray[Any]
 
 
-def _second_moment(features: Tensor, centres: Tensor) -> Tensor:
-    moment = features.new_zeros(features.shape[1], features.shape[1], dtype=torch.float64)
-    for block, centre in zip(features.split(BLOCK), centres.split(BLOCK), strict=True):
-        offsets = block.double() - centre
+def _principal_axes(features: Array, centres: Array, members: Array) -> tuple[Array, Array]:
+    """Of each feature's offset from its own centre. In NumPy, which has float64 whatever the device."""
+    moment = np.zeros((features.shape[1],) * 2)
+    for start in range(0, len(features), BLOCK):
+        offsets = features[start : start + BLOCK] - centres[members[start : start + BLOCK]]
         moment += offsets.T @ offsets
-    return moment / len(features)
+    return np.linalg.eigh(moment / len(features))
 
 
 def mahalanobis(model: Classifier) -> Scorer:
     """Half the squared distance to the nearest class mean, under the covariance that the classes share."""
-    features, labels = model.training
-    expect((labels >= 0).all(), "mahalanobis needs labelled --id-train images: a folder for each class, or `labels`")
-    classes, members = labels.unique(return_inverse=True)
-    means = torch.stack([features[labels == label].double().mean(0) for label in classes])
-    variances, axes = torch.linalg.eigh(_second_moment(features, means.float()[members]))
-    whitening = axes / (variances.clamp_min(0) + RIDGE * variances.mean()).sqrt()
-    centres = means @ whitening
+    features, labels = (part.cpu().numpy() for part in model.training)
+    expect((labels >= 0).any(), "mahalanobis needs labelled --id-train images: a folder for each class, or `labels`")
+    features, labels = features[labels >= 0], labels[labels >= 0]
+    classes, members = np.unique(labels, return_inverse=True)
+    means = np.stack([features[labels == label].mean(0, dtype=np.float64) for label in classes])
+    variances, axes = _principal_axes(features, means, members)
+    whitening = axes / np.sqrt(variances.clip(0) + RIDGE * variances.mean())
+    # From the mean of the classes, so that float32 too keeps the differences.
+    middle, whiten, centres = map(
+        precise(model.sample[:0]).new_tensor, (means.mean(0), whitening, (means - means.mean(0)) @ whitening)
+    )
 
     def score(seen: Pass) -> Tensor:
-        whitened = seen.features.double() @ whitening
+        whitened = (precise(seen.features) - middle) @ whiten
         nearest = torch.cdist(whitened.detach(), centres).argmin(1)
         distance: Tensor = (whitened - centres[nearest]).square().sum(1) / 2
         return distance
@@ -62,9 +73,9 @@ def vim(model: Classifier, dimensions: float = 0) -> Scorer:
     width = features.shape[1]
     kept = int(dimensions) or (1000 if width >= 2048 else 512 if width >= 768 else width // 2)
     expect(kept < width, f"vim: dimensions must be below the {width} features")
-    origin = -torch.linalg.pinv(weight.double()) @ bias.double()
-    _, axes = torch.linalg.eigh(_second_moment(features, origin.expand_as(features)))
-    residual_axes, origin = axes[:, : width - kept].float(), origin.float()
+    offset = -np.linalg.pinv(weight.cpu().numpy().astype(np.float64)) @ bias.cpu().numpy()
+    _, axes = _principal_axes(features.cpu().numpy(), offset[None], np.zeros(len(features), int))
+    residual_axes, origin = features.new_tensor(axes[:, : width - kept]), features.new_tensor(offset)
 
     def residual(rows: Tensor) -> Tensor:
         length: Tensor = ((rows - origin) @ residual_axes).norm(dim=1)

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from oodarena.attacks.losses import open_targets, split_logits
 from oodarena.detectors.classifier import Classifier, Scorer
 from oodarena.detectors.expect import expect
+from oodarena.detectors.precision import precise
 
 
 def msp_log_odds(logits: Tensor, classes: int) -> Tensor:
@@ -41,7 +42,7 @@ def energy(model: Classifier, temperature: float = 1) -> Scorer:
 
 def _log_probabilities(logits: Tensor) -> tuple[Tensor, Tensor]:
     """log p and log(1 - p), exact also where the top p rounds to 1."""
-    logits = logits.double()
+    logits = precise(logits)
     odds, top = msp_log_odds(logits, logits.shape[1])[:, None], logits.argmax(1, keepdim=True)
     log_p = logits.log_softmax(1).scatter(1, top, F.logsigmoid(-odds))
     log_rest = torch.log1p(-log_p.scatter(1, top, -1.0).exp()).scatter(1, top, F.logsigmoid(odds))
@@ -56,9 +57,13 @@ def entropy(model: Classifier) -> Scorer:
     return lambda seen: score(seen.logits[:, : model.classes])
 
 
-def gen(model: Classifier, gamma: float = 0.1) -> Scorer:
+def gen(model: Classifier, gamma: float = 0.1, top: float = 0) -> Scorer:
+    """Over the `top` likeliest classes, the paper's M, or over all if that is 0."""
+    expect(top == int(top), "gen: top must be a whole number")
+
     def score(logits: Tensor) -> Tensor:
         log_p, log_rest = _log_probabilities(logits)
-        return (gamma * (log_p + log_rest)).exp().mean(1)
+        terms = (gamma * (log_p + log_rest)).exp()
+        return (terms.gather(1, logits.topk(int(top)).indices) if 0 < top < model.classes else terms).mean(1)
 
     return lambda seen: score(seen.logits[:, : model.classes])

@@ -27,13 +27,22 @@ def _check(percentile: float) -> None:
     expect(percentile < 100, "the percentile must be below 100")
 
 
-def _top_and_gain(features: Tensor, percentile: float) -> tuple[Tensor, Tensor]:
-    """The features above the percentile, and exp(sum of all / sum of those)."""
+def _top(features: Tensor, percentile: float) -> tuple[Tensor, Tensor]:
+    """The values above the percentile, and their places."""
     top = features.topk(max(features.shape[1] - round(features.shape[1] * percentile / 100), 1))
-    ratio = features.sum(1) / top.values.sum(1).clamp_min(1e-12)
-    return torch.zeros_like(features).scatter(1, top.indices, top.values), ratio.clamp(max=LARGEST_EXPONENT).exp()[
-        :, None
-    ]
+    return top.values, top.indices
+
+
+def _gain(features: Tensor, top: Tensor) -> Tensor:
+    return (features.sum(1) / top.sum(1).clamp_min(1e-12)).clamp(max=LARGEST_EXPONENT).exp()[:, None]
+
+
+ASH_VARIANTS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "s": lambda features, top: top * _gain(features, top),
+    "b": lambda features, top: (features.sum(1, keepdim=True) / top.shape[1]).expand_as(top),
+    "p": lambda features, top: top,
+}
+"""What becomes of the features that are not pruned."""
 
 
 def react(model: Classifier, percentile: float = 90) -> Scorer:
@@ -41,15 +50,20 @@ def react(model: Classifier, percentile: float = 90) -> Scorer:
     return _energy_after(lambda features: features.clamp(max=ceiling), *model.last_layer)
 
 
-def ash(model: Classifier, percentile: float = 95) -> Scorer:
-    """The variant ASH-S."""
+def ash(model: Classifier, percentile: float = 95, variant: str = "s") -> Scorer:
     _check(percentile)
-    return _energy_after(lambda features: torch.mul(*_top_and_gain(features, percentile)), *model.last_layer)
+    expect(variant in ASH_VARIANTS, f"ash: choose the variant from {', '.join(ASH_VARIANTS)}")
+
+    def shaped(features: Tensor) -> Tensor:
+        top, places = _top(features, percentile)
+        return torch.zeros_like(features).scatter(1, places, ASH_VARIANTS[variant](features, top))
+
+    return _energy_after(shaped, *model.last_layer)
 
 
 def scale(model: Classifier, percentile: float = 85) -> Scorer:
     _check(percentile)
-    return _energy_after(lambda features: features * _top_and_gain(features, percentile)[1], *model.last_layer)
+    return _energy_after(lambda features: features * _gain(features, _top(features, percentile)[0]), *model.last_layer)
 
 
 def dice(model: Classifier, percentile: float = 90) -> Scorer:

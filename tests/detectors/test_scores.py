@@ -1,6 +1,7 @@
 """The fourteen scores: their values against pytorch-ood's, their direction, and their gradients."""
 
 from contextlib import ExitStack
+from tempfile import mkdtemp
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from oodarena import InputError
 from oodarena.detectors.classifier import TrainingFeatures
 from oodarena.detectors.scores import SCORES
 from oodarena.loading.choice import DetectorChoice
-from oodarena.loading.detectors import Setting, load_detectors
+from oodarena.loading.detectors import load_detectors
+from oodarena.loading.setting import Setting
 from oodarena.stats.metrics import auc
 from tests.support import measured, network, pixels, random_images, random_network, shipped
 
@@ -115,11 +117,11 @@ def test_no_score_is_fitted_on_test_images(fashion):
 def test_fitting_is_done_once_and_scores_share_one_pass(fashion):
     seen, model = [], network("plain")
     model.register_forward_hook(lambda module, inputs, output: seen.append(len(output)))
-    options = {"model": model, "id_train": fashion["train"], "attacks": "none", "overwrite": True}
+    options = {"model": model, "id_train": fashion["train"], "attacks": "none"}
 
     def images_seen(score):
         seen.clear()
-        measured(fashion, score=score, **options)
+        measured(fashion, score=score, out=mkdtemp(dir="."), **options)
         return sum(seen)
 
     first, again = images_seen("knn"), images_seen("knn")

@@ -121,7 +121,8 @@ def test_a_model_that_ends_in_a_softmax(fashion):
 
 
 def test_a_pytorch_ood_detector_is_attacked_as_hard_as_our_own_score(fashion):
-    wrapped, own = measured(fashion, EnergyBased(network("acet"))), measured(fashion, "acet", score="energy")
+    wrapped = measured(fashion, EnergyBased(network("acet")), precision="float32")
+    own = measured(fashion, "acet", score="energy", precision="float32")
     assert worst_scores(wrapped) == pytest.approx(worst_scores(own), abs=1e-2)
 
 
