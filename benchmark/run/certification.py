@@ -25,8 +25,8 @@ VERSION = "1"
 """Raised whenever a bound changes, so that stored ones are worked out again."""
 WORTHWHILE_MSP = 0.01
 """A gain in an image's MSP that is worth backward bounds even where its rank cannot change."""
-ROOM = {"cpu": 1 << 19}
-ACCELERATOR_ROOM = 1 << 24
+CPU_ROOM, ACCELERATOR_ROOM = 1 << 19, 1 << 24
+"""How many coefficients backward bounds work on at once. On a processor, more would fall out of the cache."""
 
 Ends = dict[str, Tensor]
 """For each output, the end of its box that is asked for."""
@@ -53,13 +53,12 @@ class Certification:
                 return _column(clean)
             intervals = Intervals(self.graph, threat, images.device)
             ends = self._in_batches(lambda batch: _ends(intervals.outputs(batch), upper), images)
-            tightening = Tightening(intervals, ROOM.get(images.device.type, ACCELERATOR_ROOM))
+            tightening = Tightening(intervals, CPU_ROOM if images.is_cpu else ACCELERATOR_ROOM)
             stakes = Stakes(sorted_id_scores, upper)
             for row in range(len(images)) if tightening.is_affordable else ():
                 image, proven = images[row : row + 1], _row(ends, row)
-                if stakes.between(proven, _row(clean, row)) and stakes.between(
-                    proven, _row(_ends(tightening.forecast(image), upper), 0)
-                ):
+                forecast = stakes.between(proven, _row(clean, row)) and tightening.forecast(image)
+                if forecast and stakes.between(proven, _row(_ends(forecast, upper), 0)):
                     for name, end in _ends(tightening.outputs(image), upper).items():
                         ends[name][row] = (min if upper else max)(proven[name], float(end))
         return _column(self._checked(ends, clean, upper), -1 if upper else 1)

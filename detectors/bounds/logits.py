@@ -92,7 +92,7 @@ def odds_against(logits: Node, classes: int) -> Node:
 
 
 def _of_odds(curve: Curve, logits: Node, size: float) -> Node:
-    """The last step changes nothing. It allows for the detector's sum over the classes, relative to `size` + |value|."""
+    """The last step changes nothing. It allows for the detector's sum over classes, relative to `size` + |value|."""
     one, classes = logits.sample.new_ones(()), logits.shape[0]
     node = applied(curve, scaled(odds_against(logits, classes), -1))
     return applied(Scale(one, 0 * one, size * one, extra_roundings=classes), node)

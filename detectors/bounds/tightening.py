@@ -14,10 +14,16 @@ WORK_PER_IMAGE = 100 * 10**9
 """In multiplications: about two seconds on one processor core."""
 FORECAST_SHARE = 1 / 20
 SAMPLED_UNITS = 4
-OPTIMISM = 0.8
+OPTIMISM = 0.9
+HOPELESS_RADIUS = 6
+"""In multiples of a convolution's mean clean value. From there on, boxes grow about fivefold with each layer."""
 
 Narrow = Callable[[Backward, int, Tensor, dict[int, Box]], Box]
 """Given a step's place and some of its units, its box with those narrowed."""
+
+
+class Hopeless(Exception):
+    pass
 
 
 class Tightening:
@@ -43,8 +49,8 @@ class Tightening:
 
         return self._sweep(image, proven)
 
-    def forecast(self, image: Tensor) -> dict[str, Box]:
-        """A hopeful guess at `outputs`, which proves nothing.
+    def forecast(self, image: Tensor) -> dict[str, Box] | None:
+        """A hopeful guess at `outputs`, which proves nothing; or None as soon as there is no hope.
 
         At each step it bounds a few units, and narrows the others' boxes about their clean values as much as those.
         """
@@ -57,11 +63,17 @@ class Tightening:
             sampled = _narrowed(box, some, *(signs * backward.lowest(place, some.repeat(2), signs, boxes)).view(2, -1))
             if count == len(units):
                 return sampled
-            share = OPTIMISM * sampled.radius.flatten()[some].sum() / box.radius.flatten()[some].sum()
+            radius, is_convolved = sampled.radius.flatten()[some].mean(), values[place].ndim == 4
+            if is_convolved and radius > HOPELESS_RADIUS * values[place].abs().mean():
+                raise Hopeless
+            share = OPTIMISM * radius / box.radius.flatten()[some].mean()
             clean = values[place].clamp(box.lower, box.upper)
             return _narrowed(box, units, *(clean.lerp(end, share).flatten()[units] for end in (box.lower, box.upper)))
 
-        return self._sweep(image, extrapolated)
+        try:
+            return self._sweep(image, extrapolated)
+        except Hopeless:
+            return None
 
     def _sweep(self, image: Tensor, narrow: Narrow) -> dict[str, Box]:
         backward, work_left = Backward(self.intervals, image, self._scratch), WORK_PER_IMAGE
