@@ -174,7 +174,6 @@ class Series:
         scorer, inputs, challenge = self.subject.scorer, self.subject.inputs, self.challenge
         detector, attacks = scorer.detector, self._lineup.everything
         versions = {name: attack.version for name, attack in attacks.items()}
-        reduced = searches_in_bfloat16(ATTACKS[ID_ATTACK], self.machine.precision, scorer.device)
         paper = METHODS[detector.name].paper if detector.name in METHODS else ""
         return RunInfo(
             detector=detector.name,
@@ -194,7 +193,11 @@ class Series:
             threat=challenge.threat,
             quantize=challenge.quantize,
             smaller_radii=[radius for radius in challenge.radii if radius < eps],
-            precision=self.machine.precision if reduced else "float32",
+            reduced=[
+                name
+                for name, each in attacks.items()
+                if searches_in_bfloat16(each, self.machine.precision, scorer.device)
+            ],
             id_labels=inputs.id.labelled_fingerprint,
             probe=self.subject.probe,
             threshold=self.destination.threshold,

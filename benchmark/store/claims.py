@@ -1,9 +1,10 @@
 """Which folder a run goes to, what stored work it takes over, and what must make way for it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Protocol
 
@@ -45,9 +46,11 @@ class Claim:
 
     def make_way(self) -> None:
         for folder in self.superseded:
-            if not (target := earlier_name(folder, read_info(folder))).exists():
-                # This run's folder also holds its work, and the user may rely on other files staying in it.
-                copy_run(folder, target) if folder == self.folder else folder.rename(target)
+            names = _earlier_names(folder)
+            if folder != self.folder:
+                folder.rename(next(name for name in names if not name.exists()))
+            elif not (target := next(names)).exists():
+                copy_run(folder, target)  # The folder also holds this run's work, and may hold the user's files.
 
     def tidy(self, finished: RunInfo) -> None:
         """Keep only the pieces of a larger job on the same detector, which may yet be resumed."""
@@ -57,8 +60,9 @@ class Claim:
         remove_work(self.folder, set(piece_files(self.folder)) - kept)
 
 
-def earlier_name(folder: Path, info: RunInfo) -> Path:
-    return folder.with_name(f"{folder.name}-earlier-{digest(info.lineage, info.files)[:6]}")
+def _earlier_names(folder: Path) -> Iterator[Path]:
+    info = read_info(folder)
+    return (folder.with_name(f"{folder.name}-earlier-{digest(info.lineage, info.files, n)[:6]}") for n in count())
 
 
 def claim_chosen(folder: Path, info: RunInfo, overwrite: bool, evidence: Evidence, held: ExitStack) -> Claim:

@@ -37,9 +37,15 @@ def runs_under(path: Path, required: bool = True) -> list[Run]:
 
 
 def _once_each(runs: list[Run]) -> list[Run]:
-    """A run that moved aside is passed over where it has been taken up again."""
-    in_place = {run.info.lineage for run in runs if not EARLIER.search(run.folder.name)}
-    return [run for run in runs if not (EARLIER.search(run.folder.name) and run.info.lineage in in_place)]
+    """A run that moved aside is passed over where it was taken up again, and so has a later or larger self."""
+
+    def standing(run: Run) -> tuple[bool, int]:
+        return not EARLIER.search(run.folder.name), sum(
+            len(each.hashes) * len(each.columns) for each in run.groups.values()
+        )
+
+    latest = {run.info.lineage: run for run in sorted(runs, key=standing)}
+    return [run for run in runs if standing(run)[0] or latest[run.info.lineage] is run]
 
 
 def located(folder: Path, lineage: str) -> Path:

@@ -43,6 +43,7 @@ class Identity:
     battery: tuple[str, ...]
     versions: dict[str, str]
     budget: int | None
+    reduced: tuple[str, ...]
 
     @classmethod
     def of(cls, info: RunInfo) -> "Identity":
@@ -56,12 +57,19 @@ class Identity:
             "eps": Setting(eps, radius_tag(info.eps), True),
             "pixels": Setting(pixels, pixels, True),
             "seed": Setting(str(info.seed), f"attack-seed{info.seed}", False),
-            "precision": Setting(info.precision, info.precision, False),
             "smaller radii": Setting(smaller, "curve" if info.smaller_radii else "alone", False),
             "ID labels": Setting(info.id_labels, f"labels{info.id_labels[:6]}", False),
         }
         samples = {name: (entry["fingerprint"], entry["n"]) for name, entry in info.sets.items()}
-        return cls(info.fingerprints, settings, samples, tuple(info.attacks), info.attack_versions, info.budget)
+        return cls(
+            info.fingerprints,
+            settings,
+            samples,
+            tuple(info.attacks),
+            info.attack_versions,
+            info.budget,
+            tuple(info.reduced),
+        )
 
     @property
     def protocol(self) -> dict[str, str]:
@@ -93,6 +101,10 @@ class Identity:
             if setting != wanted.settings[name] and not is_implied:
                 phrase = f"other {name}" if name.startswith("ID") else f"{name} {setting.value}"
                 yield Obstacle(phrase, wanted.settings[name].tag)
+        for name in sorted({*self.reduced} ^ {*wanted.reduced}):
+            if name in self.versions and name in wanted.versions:
+                stored, asked = ("reduced", "float32") if name in self.reduced else ("float32", "reduced")
+                yield Obstacle(f"precision {stored}", asked)
         if self.budget and wanted.budget and self.budget != wanted.budget:
             yield Obstacle(f"--budget {self.budget}", f"budget{wanted.budget}")
         for name, (images, _) in wanted.samples.items():

@@ -14,7 +14,8 @@ def _identity_fields(old: dict[str, Any]) -> dict[str, Any]:
     parts, sets = old["identity"], old["sets"]
     work = [*old["attacks"], *[ID_ATTACK] * (ATTACKED_ID in sets), *[AUTOATTACK] * (ROBUST_ID in sets)]
     return {
-        **{name: parts[name] for name in ("norm", "eps", "seed", "precision")},
+        **{name: parts[name] for name in ("norm", "eps", "seed")},
+        "reduced": work if parts["precision"] == "reduced" else [],
         "fingerprints": {name: parts[name] for name in DETECTOR_PARTS if name in parts},
         "attack_versions": {name: str(parts["protocol version"] if name == "race" else 1) for name in work},
         "attacks": old["attacks"],
@@ -29,7 +30,9 @@ def info_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     for name in ("norm", "eps", "seed", "precision"):
         if old[name] != old["identity"][name]:
             raise ValueError(f"it gives two values for {name}")
-    kept = {name: value for name, value in old.items() if name not in ("identity", "probe", "protocol_version")}
+    kept = {
+        name: value for name, value in old.items() if name not in ("identity", "probe", "precision", "protocol_version")
+    }
     trust = old["trust"] | {"escalations": [column_name(name, old["attacks"]) for name in old["trust"]["escalations"]]}
     seconds = {column_name(name, old["attacks"]): spent for name, spent in old["seconds"].items()}
     return kept | _identity_fields(old) | {"trust": trust, "seconds": seconds, "lineage": digest(old["files"])}

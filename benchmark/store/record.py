@@ -71,7 +71,8 @@ class RunInfo:
     quantize: bool = False
     smaller_radii: list[float] = field(default_factory=list)
     """Of the runs that this one started from."""
-    precision: str = "float32"
+    reduced: list[str] = field(default_factory=list)
+    """The attacks that were allowed to search in bfloat16."""
     id_labels: str = ""
     """The fingerprint of the ID images with their labels."""
     probe: list[float] = field(default_factory=list)

@@ -179,7 +179,7 @@ def test_a_stopped_overwrite_resumes_and_fails_the_gate_meanwhile(fuse, capsys):
     assert oodarena.check("run", floors={"auc": 2}).passed.all()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_histories_lose_nothing_and_mix_nothing_up(fuse, seed):
     chance, fresh, dark, finished = random.Random(seed), {}, 0, set()
     Path("runs/custom/score/unfinished").mkdir(parents=True)
