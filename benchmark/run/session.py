@@ -94,7 +94,8 @@ class Session:
             subject, smaller = series.subject, None
             if not self.quiet:
                 summary = subject.checked.accuracy or "no accuracy without logits and labels"
-                print(f"{series.naming.label} on {subject.inputs.suite.name}: {summary}", file=sys.stderr, flush=True)
+                lines = [f"{series.naming.label} on {subject.inputs.suite.name}: {summary}", *subject.checked.summary]
+                print(*lines, sep="\n  ", file=sys.stderr, flush=True)
             for eps in series.challenge.radii:
                 runs.append(smaller := series.job(eps, smaller, clock.share(count - len(runs))).run())
                 subject.id_column = smaller.groups[ID].columns[CLEAN]
@@ -167,7 +168,7 @@ def _part(kind: Callable[..., T], request: Request, **changes: Any) -> T:
 def _naming(choice: DetectorChoice, label: str | None, subject: Subject, count: int) -> Naming:
     detector = subject.scorer.detector
     base = label or (replace(choice, detector=None) if choice.checkpoint else choice).name
-    options = choice.recorded() | ({"scores": [detector.score]} if choice.scores else {})
+    options = choice.recorded()
     says_score = count > 1 or (choice.scores and not label)
     return Naming(
         f"{base}-{detector.score}" if says_score else base, options | subject.inputs.recorded(detector), count > 1
