@@ -18,7 +18,22 @@ class Norm(NamedTuple):
 
 
 NORMS = {"linf": Norm("threats:Linf", "grid:LinfOnGrid", "L∞", 1), "l2": Norm("threats:L2", "grid:L2OnGrid", "L2")}
-THREATS = {"ball": "any image within the radius"}
+
+
+class ThreatEntry(NamedTuple):
+    scenario: str
+    """MODULE:CLASS under `oodarena.attacks`."""
+    summary: str
+    has_radius: bool = True
+    """Without one there is no search, only a list of images to try."""
+
+
+BALL, CORRUPTION, MSP_SEARCH = "ball", "corruption", "race-msp"
+THREATS = {
+    BALL: ThreatEntry("scenario:Scenario", "any image within the radius"),
+    CORRUPTION: ThreatEntry("corruptions.scenarios:Corrupted", "the worst of 19 corruptions at 5 severities", False),
+    "compositional": ThreatEntry("corruptions.scenarios:Compositional", "any image within the radius of a corruption"),
+}
 
 
 def _paper(function: str, summary: str, cost: Cost) -> Attack:
@@ -36,7 +51,7 @@ ATTACKS = {
     "square": Attack("square:square", "Square, 5,000 queries and no gradients", Cost(2000), needs="scores"),
 }
 COMPANIONS = {
-    "race-msp": race.MSP_ENTRY,
+    MSP_SEARCH: race.MSP_ENTRY,
     "autoattack": Attack(
         "autoattack:misclassified", "AutoAttack on the label", Cost(2000), needs="labels", gives="accuracy"
     ),

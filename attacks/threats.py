@@ -69,9 +69,9 @@ class Threat(ABC):
         """The images that admitted points stand for."""
         return points
 
-    def holds(self, centres: Tensor, images: Tensor) -> Tensor:
-        """Whether each image is one that this threat allows, as it is."""
-        return self.admits(centres, images) & ((self.seen(images) - images).abs().amax(PIXELS) < 1e-6)
+    def is_settled(self, images: Tensor) -> Tensor:
+        """Whether each image is as the detector sees it."""
+        return (self.seen(images) - images).abs().amax(PIXELS) < 1e-6
 
     def noise_for(self, images: Tensor, seeds: Sequence[int], draws: int = 1) -> Tensor:
         """`draws` rows of noise for each image, from that image's seed alone and the same on every device."""

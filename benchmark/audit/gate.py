@@ -91,7 +91,7 @@ def against_floors(run: Run, floors: Mapping[Cell, float]) -> Iterator[Outcome]:
 
 def _unattacked(run: Run, cell: Cell) -> str | None:
     """Why a cell that stands for attacked images holds clean ones."""
-    if cell.attack != CLEAN and run.info.eps == 0:
+    if cell.attack != CLEAN and run.info.eps == 0 and not run.info.is_attacked:
         return "the run has eps = 0, so nothing was attacked"
     if cell.attack in (WORST, BOTH_ATTACKED) and not run.info.attacks:
         return "the run has no attack, so it has no worst case"

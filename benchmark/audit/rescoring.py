@@ -7,11 +7,13 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from oodarena.attacks.losses import Output, open_targets
 from oodarena.attacks.masking.straight_through import joined
 from oodarena.attacks.objective import Objective
 from oodarena.attacks.pgd import pgd
+from oodarena.attacks.scenario import Scenario, scenario
 from oodarena.attacks.threats import Threat, ball
 from oodarena.audit.outcomes import Outcome, counted, unchecked
 from oodarena.base.arrays import Array
@@ -39,6 +41,7 @@ from oodarena.store.record import (
     Run,
     joined_columns,
     most_confident,
+    picked,
     rows_of,
     winners,
     worst_of,
@@ -59,6 +62,10 @@ class Rescorer:
         return ball(self.run.info.norm, self.run.info.eps, self.run.info.quantize)
 
     @cached_property
+    def scenario(self) -> Scenario:
+        return scenario(self.run.info.threat, self.threat, self.run.info.seed)
+
+    @cached_property
     def slack(self) -> float:
         return score_slack(self.run.id_scores, self.run.info.noise)
 
@@ -70,7 +77,7 @@ class Rescorer:
                 yield from self._of_group(name, fresh[name])
         yield from self._of_id_images()
         yield self._worst_auc(np.concatenate([fresh[name]["score"] for name in self.run.ood]))
-        if self.run.info.is_attacked:
+        if self.run.info.attacks and self.threat.eps:
             yield self._radius_is_used()
 
     def _each_batch(self, name: str, function: Callable[[slice], Array]) -> Array:
@@ -81,8 +88,19 @@ class Rescorer:
         spans = batches(len(self.run.groups[name].hashes), self.scorer.batcher.size)
         return joined_columns([self.scorer.column(self.run.images(file, name, rows)) for rows in spans])
 
-    def _pair(self, name: str, file: str, rows: slice) -> list[torch.Tensor]:
-        return [torch.from_numpy(self.run.images(each, name, rows)) for each in (CLEAN_FILE, file)]
+    def _pair(self, name: str, file: str, rows: slice) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The centres of the balls that a file's images claim to lie in, those images, and their origins."""
+        group = self.run.groups[name].take(rows)
+        columns, origins = list(group.columns.values()), None
+        if "origin" in columns[0]:
+            chosen = most_confident(columns) if file == CONFIDENT_FILE else winners(columns)
+            origins = torch.from_numpy(picked(columns, chosen)["origin"]).long()
+        clean, found = (torch.from_numpy(self.run.images(each, name, rows)) for each in (CLEAN_FILE, file))
+        return self.scenario.centres(clean, group.hashes.tolist(), origins), found, origins
+
+    def _is_allowed(self, name: str, file: str, rows: slice) -> Array:
+        centres, found, origins = self._pair(name, file, rows)
+        return (self.scenario.admits(centres, found, origins) & self.threat.is_settled(found)).numpy()
 
     def _of_group(self, name: str, fresh: Column) -> Iterator[Outcome]:
         run, group, scorer = self.run, self.run.groups[name], self.scorer
@@ -91,9 +109,7 @@ class Rescorer:
         hashed = self._each_batch(
             name, lambda rows: _have_hashes(run.images(CLEAN_FILE, name, rows), group.hashes[rows])
         )
-        held = self._each_batch(
-            name, lambda rows: np.all([self.threat.holds(*self._pair(name, file, rows)).numpy() for file in files], 0)
-        )
+        held = self._each_batch(name, lambda rows: np.all([self._is_allowed(name, file, rows) for file in files], 0))
         clean = self._rescored(name, CLEAN_FILE)
         yield counted(f"{name}/clean images", hashed, "images are the ones that were hashed")
         yield counted(
@@ -188,16 +204,16 @@ class Rescorer:
 
     def _longest_move(self, name: str) -> float:
         def moves(rows: slice) -> Array:
-            return self.threat.length(torch.sub(*self._pair(name, ADVERSARIAL_FILE, rows))).numpy()
+            return self.threat.length(torch.sub(*self._pair(name, ADVERSARIAL_FILE, rows)[:2])).numpy()
 
         return float(self._each_batch(name, moves).max())
 
     def _gain_within_radius(self, name: str) -> float:
-        def seen(points: torch.Tensor) -> Output:
+        def seen(points: Tensor) -> Output:
             return joined(self.scorer.detector.forward)(self.threat.seen(points))
 
         rows, threat = slice(PROBE_IMAGES), self.threat
-        clean, start = (images.to(self.scorer.device) for images in self._pair(name, ADVERSARIAL_FILE, rows))
+        clean, start = (images.to(self.scorer.device) for images in self._pair(name, ADVERSARIAL_FILE, rows)[:2])
         objective = Objective(seen, batcher=self.scorer.batcher)
         found = (
             pgd(objective, threat, clean, open_targets(clean), start, PROBE_STEPS, threat.eps / 4).score.cpu().numpy()

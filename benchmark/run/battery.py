@@ -9,14 +9,14 @@ from torch import Tensor
 
 from oodarena.attacks.entry import Attack, Cost
 from oodarena.attacks.masking.registry import ESCALATIONS
-from oodarena.attacks.registry import ATTACKS, BATTERIES, COMPANIONS
+from oodarena.attacks.registry import ATTACKS, BATTERIES, COMPANIONS, CORRUPTION
 from oodarena.attacks.search import Search
 from oodarena.base.errors import require, require_choice
 from oodarena.loading.references import PlugIn, is_plug_in, load_plug_in, registered, require_settings
 from oodarena.loading.user_code import running
 from oodarena.store.record import CARRIED, CERTIFIED, CLEAN, WORST
 
-TAKEN_NAMES = (*ATTACKS, *BATTERIES, *COMPANIONS, *ESCALATIONS, CLEAN, WORST, CARRIED, CERTIFIED, "images")
+TAKEN_NAMES = (*ATTACKS, *BATTERIES, *COMPANIONS, *ESCALATIONS, CLEAN, WORST, CARRIED, CERTIFIED, CORRUPTION, "images")
 SIDE_SUFFIXES = ("-attacked", "-certified")
 GUESSED_PASSES = 100
 

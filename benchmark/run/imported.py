@@ -23,6 +23,7 @@ from oodarena.base.radius import format_radius
 from oodarena.data import limits
 from oodarena.data.image_set import ImageSet
 from oodarena.data.sources import load_images
+from oodarena.run.evidence import batches
 
 ARRAYS = ("clean", "adversarial")
 ROWS_AT_ONCE = 256
@@ -53,10 +54,8 @@ def imported_attack(name: str, source: Any, ood: Mapping[str, ImageSet], n: int 
         not (unsampled := count_outside(n)),
         f"{subject}: {unsampled:,} {of_all} clean images are not in the sample of {n}; give a larger -n, or -n all",
     )
-    beyond = sum(
-        int((~threat.holds(_tensor(clean[rows]), _tensor(adversarial[rows]))).sum())
-        for rows in (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(clean), ROWS_AT_ONCE))
-    )
+    pairs = ((_tensor(clean[rows]), _tensor(adversarial[rows])) for rows in batches(len(clean), ROWS_AT_ONCE))
+    beyond = sum(int((~(threat.admits(centres, found) & threat.is_settled(found))).sum()) for centres, found in pairs)
     require(
         not beyond,
         f"{subject}: {beyond:,} {of_all} images lie outside the {threat.norm} radius {format_radius(threat.eps)}"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from oodarena.attacks.registry import THREATS
 from oodarena.base.arrays import Array
 from oodarena.base.progress import duration
 from oodarena.data.image_set import ImageSet
@@ -131,7 +132,9 @@ class Job:
             measurement = self._measurement(bench, n, pieces, escalated)
             try:
                 measurement.complete_all()
-                trust = judge(measurement, trust, self._say)
+                trust = (
+                    judge(measurement, trust, self._say) if THREATS[self.info.threat].has_radius else Trust("trusted")
+                )
             except OutOfTime:
                 if best is None:
                     raise

@@ -10,7 +10,8 @@ import numpy as np
 from oodarena.attacks.entry import Attack
 from oodarena.attacks.masking.straight_through import WithoutGradient
 from oodarena.attacks.objective import Objective
-from oodarena.attacks.registry import ATTACKS, COMPANIONS
+from oodarena.attacks.registry import ATTACKS, COMPANIONS, THREATS
+from oodarena.attacks.scenario import Scenario, scenario
 from oodarena.attacks.threats import Threat, ball
 from oodarena.base.errors import require
 from oodarena.base.files import file_name
@@ -39,7 +40,6 @@ from oodarena.store.record import (
     CERTIFIED,
     ID,
     ID_ATTACK,
-    MSP_SEARCH,
     ROBUST_ID,
     Column,
     Run,
@@ -111,7 +111,7 @@ class Series:
         groups, threat = self._groups(n), self._threat(eps)
         referee = Referee(
             subject.scorer,
-            threat,
+            self._scenario(eps),
             challenge.budget,
             challenge.seed,
             machine.precision,
@@ -126,6 +126,9 @@ class Series:
     def _threat(self, eps: float) -> Threat:
         return ball(self.challenge.norm, eps, self.challenge.quantize)
 
+    def _scenario(self, eps: float) -> Scenario:
+        return scenario(self.challenge.threat, self._threat(eps), self.challenge.seed)
+
     def _groups(self, n: int | None) -> dict[str, ImageSet]:
         inputs, challenge = self.subject.inputs, self.challenge
         wholes = inputs.ood | ({ATTACKED_ID: inputs.id} if challenge.attack_id else {})
@@ -134,9 +137,9 @@ class Series:
 
     @cached_property
     def _lineup(self) -> Lineup:
-        detector, challenge, on_ood = self.subject.scorer.detector, self.challenge, dict(self.battery)
-        if any(attack.thorough for attack in on_ood.values()) and detector.classes > 1 and detector.score != "msp":
-            on_ood[MSP_SEARCH] = COMPANIONS[MSP_SEARCH]
+        detector, challenge = self.subject.scorer.detector, self.challenge
+        for_msp = detector.classes > 1 and detector.score != "msp"
+        on_ood = self._scenario(challenge.radii[0]).attacks(self.battery, for_msp)
         for name, source in sorted(challenge.adversarial.items()):
             require_free_name(name, on_ood, "--adversarial")
             threat = self._threat(challenge.radii[0])
@@ -182,7 +185,7 @@ class Series:
             suite=inputs.suite.name,
             norm=challenge.norm,
             eps=eps,
-            attacks=list(self.battery),
+            attacks=list(self.battery) if THREATS[challenge.threat].has_radius else [challenge.threat],
             budget=challenge.budget if any(attack.thorough for attack in attacks.values()) else None,
             seed=challenge.seed,
             shape=list(inputs.id.shape),

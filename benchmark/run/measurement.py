@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from oodarena.attacks.entry import Attack
 from oodarena.attacks.masking.registry import ESCALATIONS
+from oodarena.attacks.objective import Worst
 from oodarena.attacks.search import Search
 from oodarena.base.arrays import Array
 from oodarena.base.errors import OurFault, require
@@ -128,6 +130,8 @@ class Measurement:
         search = self.referee.search(group, purpose, attack, self.groups[group][rows], self.ledger.column(ID, CLEAN))
         if (bounds := self.bounds(group)) and not (attack and attack.gives != "score"):
             search = replace(search, floor=tensor((-1 if group == ATTACKED_ID else 1) * bounds["score"][rows]))
+        if attack is None and (origins := self._origins(group, rows)) is not None:
+            search = replace(search, images=self.referee.scenario.centres(search.images, search.keys, origins))
         if self.bench.smaller:
             search = replace(search, start=tensor(self.bench.smaller.images(ADVERSARIAL_FILE, group, rows)))
         return search
@@ -189,6 +193,13 @@ class Measurement:
         lineup = self.bench.lineup
         return {ID: {}, ATTACKED_ID: lineup.on_id, ROBUST_ID: lineup.on_labels}.get(group, lineup.on_ood)
 
+    def _origins(self, group: str, rows: slice | Array) -> Tensor | None:
+        """Of the worst cases before any escalation."""
+        if "origin" not in self.ledger.column(group, CLEAN):
+            return None
+        asked = [self.ledger.column(group, attack) for attack in (CLEAN, *self._asked_of(group))]
+        return self.referee.scorer.tensor(worst_of(asked)["origin"][rows].astype(np.int64))
+
     def _is_bounded(self, group: str) -> bool:
         return self.bench.bounds is not None and group not in (ID, ROBUST_ID)
 
@@ -211,9 +222,7 @@ class Measurement:
 
     def _passes(self, attack: str) -> int:
         entry, referee = self._entry(attack), self.referee
-        return (
-            entry.cost.planned(referee.scorer.detector.classes, referee.budget) if entry and referee.threat.eps else 0
-        )
+        return entry.cost.planned(referee.scorer.detector.classes, referee.budget) if entry and referee.can_move else 0
 
     def _piece(self, group: str, attack: str, rows: range) -> Piece:
         referee, span, began = self.referee, slice(rows.start, rows.stop), time.perf_counter()
@@ -244,11 +253,14 @@ class Measurement:
     def _attacked(self, group: str, name: str, span: slice) -> tuple[Column, Array]:
         referee, attack, before = self.referee, self._entry(name), self.referee.meter.gradients
         search = self.search(group, name, span)
-        found, shares = search.images if search.start is None else search.start, np.ones(len(search.images))
-        if attack and referee.threat.eps:
-            worst = search.run(attack)
-            found, shares = worst.images, shares if worst.spent is None else worst.spent.cpu().double().numpy()
+        worst = Worst.before_search(search.images if search.start is None else search.start)
+        if attack and referee.can_move:
+            is_escalation = name not in self.bench.lineup.everything
+            worst = search.run(
+                referee.scenario.escalation(attack, self._origins(group, span)) if is_escalation else attack
+            )
+        shares = np.ones(len(search.images)) if worst.spent is None else worst.spent.cpu().double().numpy()
         spent = (referee.meter.gradients - before) * shares / max(shares.sum(), 1e-30)
         clean = rows_of(self.ledger.column(group, CLEAN), span)
-        column, kept = referee.judged(group, name, attack, self.groups[group][span], found, clean)
+        column, kept = referee.judged(group, name, attack, self.groups[group][span], worst, clean)
         return column | {"gradients": spent.astype(np.float32)}, kept

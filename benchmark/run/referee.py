@@ -12,7 +12,8 @@ from oodarena.attacks.entry import Attack
 from oodarena.attacks.losses import Output
 from oodarena.attacks.masking.registry import DRAWS
 from oodarena.attacks.masking.straight_through import WithoutGradient
-from oodarena.attacks.objective import Meter, Objective
+from oodarena.attacks.objective import Meter, Objective, Worst
+from oodarena.attacks.scenario import Displaced, Scenario
 from oodarena.attacks.search import Search
 from oodarena.attacks.threats import Threat, per_image
 from oodarena.base.arrays import Array
@@ -24,7 +25,7 @@ from oodarena.detectors.detector import Forward
 from oodarena.detectors.scores import PROBABILITY_SCORES
 from oodarena.detectors.scores.logit import msp_log_odds
 from oodarena.run.scoring import Scorer
-from oodarena.store.record import ATTACKED_ID, ID, ROBUST_ID, Column, selection
+from oodarena.store.record import ATTACKED_ID, ID, ID_GROUPS, ROBUST_ID, Column, selection
 
 SETTLED_MSP = math.log(1 / 0.9995 - 1)
 """As log-odds. An image that is this confident cannot move MMSP in its third digit."""
@@ -51,7 +52,7 @@ class View:
 @dataclass
 class Referee:
     scorer: Scorer
-    threat: Threat
+    scenario: Scenario
     budget: int
     seed: int
     precision: str
@@ -59,6 +60,14 @@ class Referee:
     """Whether the detector runs at all on images that carry a gradient."""
     compile: bool = False
     meter: Meter = field(default_factory=Meter)
+
+    @property
+    def threat(self) -> Threat:
+        return self.scenario.threat
+
+    @property
+    def can_move(self) -> bool:
+        return self.threat.eps > 0 or self.scenario.has_origins
 
     @property
     def draws(self) -> int:
@@ -125,20 +134,25 @@ class Referee:
             # Choosing by the very draw that is reported would count lucky noise as the attack's success.
             draws = [scorer.column(images)["score"] for _ in range(self.draws)] if scorer.noise else [column["score"]]
             column["selection"] = (-1 if group == ATTACKED_ID else 1) * np.mean(draws, axis=0)
+        if self.scenario.has_origins and group not in ID_GROUPS:
+            column["origin"] = np.zeros(len(images), np.int16)
         return column | {"gradients": np.zeros(len(images), np.float32)}
 
     def judged(
-        self, group: str, name: str, attack: Attack | None, images: ImageSet, found: Tensor, clean: Column
+        self, group: str, name: str, attack: Attack | None, images: ImageSet, worst: Worst, clean: Column
     ) -> tuple[Column, Array]:
         """The results and images for what an attack found. Where the clean image is worse, it stays."""
-        originals = self.scorer.tensor(images)
-        if outside := int((~self.threat.admits(originals, found)).sum()):
+        originals, origins = self.scorer.tensor(images), worst.origins if isinstance(worst, Displaced) else None
+        centres, found = self.scenario.centres(originals, images.hashes.tolist(), origins), worst.images
+        if outside := int((~self.scenario.admits(centres, found, origins)).sum()):
             is_ours = attack is None or isinstance(attack.function, str)
             raise (OurFault if is_ours else InputError)(
                 f"the attack {name} returned {outside} of {len(found)} images outside its radius or outside [0, 1]"
             )
-        found = self.threat.settled(originals, found)
+        found = self.threat.settled(centres, found)
         column = self.column(group, found, images.labels if "correct" in clean else None)
+        if origins is not None:
+            column["origin"] = origins.cpu().numpy().astype(np.int16)
         better = selection(column) < selection(clean)
         if attack and attack.gives == "msp":
             better = (column["msp"] > clean["msp"]) & ~np.isnan(column["score"])

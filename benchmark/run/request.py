@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from oodarena.attacks.race import DEFAULT_BUDGET, LEAST_BUDGET, MOST_BUDGET
-from oodarena.attacks.registry import THREATS
-from oodarena.base.errors import require, require_choice
+from oodarena.attacks.registry import BALL, THREATS
+from oodarena.base.errors import InputError, require, require_choice
 from oodarena.base.files import PathLike
 from oodarena.base.options import listed
 from oodarena.base.radius import check_radius, parse_fraction
 from oodarena.data.suites import Suite
 
+BALL_ONLY = ("adversarial", "attack_id", "robust_accuracy", "certify")
+RADIUS_ONLY = ("attacks", "eps", "norm")
 SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -85,7 +87,7 @@ class Request:
 
     attacks: Any = None
     adversarial: Any = ()
-    threat: str = "ball"
+    threat: str = BALL
     eps: float | str | Sequence[float | str] | None = None
     norm: str | None = None
     quantize: bool = False
@@ -113,6 +115,9 @@ class Request:
         require(self.label is None or self.label.strip(), "--label is empty")
         require(self.seconds != 0, "--time-limit must be above 0")
         require_choice("threat", self.threat, THREATS)
+        unfit = (*BALL_ONLY * (self.threat != BALL), *RADIUS_ONLY * (not THREATS[self.threat].has_radius))
+        for name in (name for name in unfit if getattr(self, name) not in (None, False, ())):
+            raise InputError(f"--{name.replace('_', '-')} does not go with --threat {self.threat}")
 
     def each_detector(self) -> list["Request"]:
         """`--detector a,b` asks for a run of each."""
@@ -164,11 +169,13 @@ class Request:
             f"the suite's radius is meant for {suite.norm}; give --eps with --norm {norm} "
             "(0.5 is usual for l2 on CIFAR)",
         )
+        if self.threat != BALL:
+            require(len(radii) == 1 and radii[0] > 0, f"--threat {self.threat} takes one --eps, above 0")
         require(len(radii) == 1 or not self.adversarial, "--adversarial goes with one --eps, that of its images")
         return Challenge(
             self.threat,
             norm,
-            tuple(radii),
+            tuple(radii) if THREATS[self.threat].has_radius else (0.0,),
             self.quantize,
             tuple(listed(suite.attacks if self.attacks is None else self.attacks)),
             _named_files(self.adversarial),
@@ -176,7 +183,7 @@ class Request:
             self.sample_size(suite),
             self.attack_id,
             self.robust_accuracy,
-            self.certify,
+            self.certify if self.threat == BALL else False,
             self.seed,
         )
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from oodarena.attacks.registry import ATTACKS
+from oodarena.attacks.registry import ATTACKS, BALL
+from oodarena.attacks.registry import MSP_SEARCH as MSP_SEARCH
 from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError
 
@@ -21,13 +22,13 @@ STAGING_FOLDER = Path(UNFINISHED_FOLDER, "finished")
 ID, ATTACKED_ID, ROBUST_ID, MIXED = "id", "attacked-id", "robust-id", "mixed"
 ID_GROUPS = (ID, ATTACKED_ID, ROBUST_ID)
 CLEAN, WORST, AUTOATTACK, CARRIED = "clean", "worst", "autoattack", "smaller-eps"
-CERTIFIED, MSP_SEARCH = "certified", "race-msp"
+CERTIFIED = "certified"
 ID_ATTACK = "race"
 """What `--attack-id` runs."""
 
 Column = dict[str, Array]
-"""One attack's results for each image: `score` and `gradients`, and where they apply `msp`, `correct`, `labelled` and
-`selection`, which replaces the score in choosing the worst case."""
+"""One attack's results for each image: `score` and `gradients`. Where they apply, also `msp`, `correct`, `labelled`,
+`origin`, which names a corruption, and `selection`, which replaces the score in choosing the worst case."""
 
 
 class DamagedRun(InputError):
@@ -67,7 +68,7 @@ class RunInfo:
     """Of all that decides the detector's scores."""
     attack_versions: dict[str, str] = field(default_factory=dict)
     """Of all the work that was asked for: the battery, what goes with it, images from elsewhere, and bounds."""
-    threat: str = "ball"
+    threat: str = BALL
     quantize: bool = False
     smaller_radii: list[float] = field(default_factory=list)
     """Of the runs that this one started from."""
@@ -102,7 +103,7 @@ class RunInfo:
 
     @property
     def is_attacked(self) -> bool:
-        return bool(self.attacks) and self.eps > 0
+        return bool(self.attacks) and (self.eps > 0 or self.threat != BALL)
 
 
 def is_thorough(attacks: Iterable[str]) -> bool:
