@@ -11,7 +11,7 @@ from torch import Tensor
 from oodarena.attacks.objective import Batcher
 from oodarena.attacks.threats import Threat
 from oodarena.base.arrays import Array
-from oodarena.base.errors import InputError
+from oodarena.base.errors import InputError, OurFault
 from oodarena.base.hardware import full_float32
 from oodarena.detectors.bounds.box import UNDERFLOW, Box, rounding
 from oodarena.detectors.bounds.detector import MSP, SCORE, graph_of
@@ -75,9 +75,7 @@ class Certification:
         sign = 1 if upper else -1
         ends = {name: ends.get(name, torch.full_like(value, sign * math.inf)) for name, value in clean.items()}
         if any((sign * (clean[name] - ends[name]) > 0).any() for name in ends):
-            raise RuntimeError(
-                "a clean image's score lies outside its certified bound. This is a fault of oodarena; please report it"
-            )
+            raise OurFault("a clean image's score lies outside its certified bound")
         return ends
 
 
@@ -95,7 +93,7 @@ class Stakes:
         low, high = sorted((proven[SCORE], hoped[SCORE]))
         if self.marks.searchsorted(low, "left") != self.marks.searchsorted(high, "right"):
             return True
-        return MSP in proven and abs(expit(-proven[MSP]) - expit(-hoped[MSP])) > WORTHWHILE_MSP
+        return MSP in proven and float(abs(expit(-proven[MSP]) - expit(-hoped[MSP]))) > WORTHWHILE_MSP
 
 
 def _ends(boxes: dict[str, Box], upper: bool) -> Ends:

@@ -13,6 +13,7 @@ from oodarena.detectors.bounds.operation import Lines, Operation, Rows
 
 PIECES = 16
 """A bent function is sampled at the ends of so many pieces of its interval."""
+NEAR_TIE = 0.02
 LIBRARY_ERROR = rounding(16)
 """The relative error of exp, erf and their like, which libraries keep to a few units in the last place."""
 
@@ -62,23 +63,22 @@ class Curve(Operation):
         points = torch.cat([grid, *_nearest(self.kinks, given)])
         gaps = self.function(points) - slopes[:, None] * points
 
-        slack = rounding() * (slopes.abs() * given.magnitude + output.magnitude) + UNDERFLOW
+        slack = rounding(8) * (slopes.abs().amax(0) * given.magnitude + output.magnitude) + UNDERFLOW
         if not self.exact:
             slack += 2 * LIBRARY_ERROR * (output.magnitude + self.cancels * (1 + given.magnitude))
-        if self.curvature:
-            slack += self.curvature / 8 * (2 * given.radius / PIECES + rounding() * given.magnitude).square()
+        # Between two samples, a curve strays from their chord by at most this.
+        sag = self.curvature / 8 * (2 * given.radius / PIECES + rounding() * given.magnitude).square()
         slopes = torch.cat([slopes, torch.zeros_like(step)])
-        lows = torch.cat([gaps.amin(1) - slack, output.lower])
-        highs = torch.cat([gaps.amax(1) + slack, output.upper])
-        middle = slopes * given.centre
-        below = (middle + lows).nan_to_num(-math.inf).max(0, keepdim=True).indices
-        above = (middle + highs).nan_to_num(math.inf).min(0, keepdim=True).indices
-        low_slope, high_slope = slopes.gather(0, below), slopes.gather(0, above)
+        lows = torch.cat([gaps.amin(1) - slack - sag, output.lower - slack])
+        highs = torch.cat([gaps.amax(1) + slack + sag, output.upper + slack])
+        middle, near = slopes * given.centre, NEAR_TIE * output.radius + UNDERFLOW
+        low_slope, low = _best(middle + lows, near, slopes, lows)
+        high_slope, high = _best(-(middle + highs), near, slopes, highs)
 
         def pull(rows: Rows) -> list[Tensor]:
             return [(rows.positive * low_slope).addcmul_(rows.negative, high_slope)]
 
-        return Lines(pull, lows.gather(0, below), highs.gather(0, above))
+        return Lines(pull, low, high)
 
     def doubt(self, given: Box) -> Tensor:
         if self.curvature:
@@ -88,6 +88,14 @@ class Curve(Operation):
 
     def _slope(self, left: Tensor, right: Tensor) -> Tensor:
         return ((self.function(right) - self.function(left)) / (right - left)).nan_to_num(0, 0, 0)
+
+
+def _best(merits: Tensor, near: Tensor, *candidates: Tensor) -> list[Tensor]:
+    """Near ties are blended, so that a bound does not jump with the last bits, which differ between processors."""
+    merits = merits.nan_to_num(-math.inf, -math.inf, -math.inf)
+    weights = (1 + (merits - merits.amax(0)) / near).relu()
+    weights = weights / weights.sum(0)
+    return [(weights * each).masked_fill(weights == 0, 0).sum(0, keepdim=True) for each in candidates]
 
 
 def _nearest(places: Sequence[float], box: Box) -> list[Tensor]:

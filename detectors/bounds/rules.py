@@ -93,8 +93,9 @@ def _convolution(call: Call) -> Node:
         raise ValueError("in its transposed form")
     weight = call.constant(call["weight"])
     bias = weight.new_zeros(len(weight)) if call["bias"] is None else call.constant(call["bias"])
-    geometry = {name: (list(call[name]) * weight.ndim)[: weight.ndim - 2] for name in ("stride", "padding", "dilation")}
-    return applied(Convolution(weight, bias, groups=call["groups"], **geometry), call.node("input"))
+    stride, padding, dilation = (_each(call[name], weight.ndim - 2) for name in ("stride", "padding", "dilation"))
+    layer = Convolution(weight, bias, stride=stride, padding=padding, dilation=dilation, groups=call["groups"])
+    return applied(layer, call.node("input"))
 
 
 def _dense(call: Call, x: Tensor, matrix: Tensor, bias: Tensor | float = 0, factor: float = 1) -> Node:
@@ -137,8 +138,9 @@ def _side_by_side(call: Call) -> Node:
     )
 
 
-def _pair(values: Sequence[int]) -> list[int]:
-    return (list(values) * 2)[:2]
+def _each(values: Sequence[int], sides: int = 2) -> list[int]:
+    """One value may stand for every side."""
+    return (list(values) * sides)[:sides]
 
 
 def _max_over_windows(call: Call, windows: Sequence[Sequence[Sequence[int]]]) -> Node:
@@ -157,9 +159,9 @@ def _max_over_windows(call: Call, windows: Sequence[Sequence[Sequence[int]]]) ->
 
 
 def _max_pool(call: Call) -> Node:
-    settings = [_pair(call[name] or call["kernel_size"]) for name in ("kernel_size", "stride", "padding", "dilation")]
+    settings = [_each(call[name] or call["kernel_size"]) for name in ("kernel_size", "stride", "padding", "dilation")]
     sizes = call["self"].shape[-2:]
-    outputs = torch.max_pool2d(torch.zeros(1, *sizes), *settings, call["ceil_mode"]).shape[1:]
+    outputs = torch.ops.aten.max_pool2d(torch.zeros(1, *sizes), *settings, call["ceil_mode"]).shape[1:]
     windows = [
         [[at for step in range(kernel) if 0 <= (at := out * stride - pad + step * gap) < size] for out in range(count)]
         for size, count, kernel, stride, pad, gap in zip(sizes, outputs, *settings, strict=True)
@@ -179,7 +181,7 @@ def _average_pool(call: Call) -> Node:
     _, *settings = call.arguments.values()
     if (call["divisor_override"] or 1) < 0:
         raise ValueError("with a negative divisor")
-    return applied(Average(lambda x: F.avg_pool2d(x, *settings), math.prod(_pair(call["kernel_size"]))), call.node())
+    return applied(Average(lambda x: F.avg_pool2d(x, *settings), math.prod(_each(call["kernel_size"]))), call.node())
 
 
 def _adaptive_average_pool(call: Call) -> Node:

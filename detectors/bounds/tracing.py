@@ -55,7 +55,7 @@ class Vouched(Operation):
 
 class Tracer(TorchDispatchMode):
     def __init__(self, units: Units) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.units = units
         self.leaks: list[str] = []
         """Ways in which the images reached Python, where they may have steered anything."""
