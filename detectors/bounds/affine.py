@@ -36,8 +36,7 @@ class Affine(Operation):
         return self.spread(self.slack * given.magnitude)
 
     def interval(self, *inputs: Box) -> Box:
-        centre, radius = inputs[0].centre, inputs[0].radius
-        return Box.around(self.apply(centre), self.spread(radius.add(centre.abs(), alpha=self.slack)))
+        return Box.around(self.apply(inputs[0].centre), self.spread(inputs[0].widened_radius(self.slack)))
 
     def lines(self, *inputs: Box) -> Lines:
         error, shape = self.error(inputs[0]), inputs[0].lower.shape[1:]
@@ -187,7 +186,7 @@ class Sum(Operation):
         return inputs[0].add(inputs[1], alpha=self.factor)
 
     def interval(self, *inputs: Box) -> Box:
-        x, y = (box.radius.add(box.centre.abs(), alpha=rounding()) for box in inputs)
+        x, y = (box.widened_radius(rounding()) for box in inputs)
         radius = x.add_(y, alpha=abs(self.factor)).mul_(1 + 2 * rounding())
         return Box.around(self.apply(*(box.centre for box in inputs)), radius)
 

@@ -21,6 +21,9 @@ def rounding(count: int = 0) -> float:
 class Box:
     """Two ends, or a centre and a radius, whichever is asked for. Images come first. NaN stands for no bound."""
 
+    is_centred = False
+    """Whether it was given by centre and radius. Otherwise those are rounded, and their reader must allow for that."""
+
     @classmethod
     def between(cls, lower: Tensor, upper: Tensor) -> "Box":
         box = cls()
@@ -30,7 +33,7 @@ class Box:
     @classmethod
     def around(cls, centre: Tensor, radius: Tensor) -> "Box":
         box = cls()
-        box.centre, box.radius = centre, radius
+        box.centre, box.radius, box.is_centred = centre, radius, True
         return box
 
     @cached_property
@@ -52,6 +55,11 @@ class Box:
     @cached_property
     def magnitude(self) -> Tensor:
         return torch.maximum(-self.lower, self.upper)
+
+    def widened_radius(self, slack: float) -> Tensor:
+        """radius + slack |centre|."""
+        size = self.centre.abs()
+        return torch.add(self.radius, size, alpha=slack, out=size)
 
     def through(self, rising: Callable[[Tensor], Tensor]) -> "Box":
         """The box after a function that never falls when an input rises."""

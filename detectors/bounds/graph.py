@@ -65,7 +65,7 @@ def gathered(gather: Gather, *sources: Node) -> Node:
     """Picking from a dense layer's outputs gives a dense layer, into which differences can be folded."""
     node, before = sources[0], sources[0].operation
     if len(sources) == 1 and gather.constants is None:
-        if gather.index is None and node.shape == tuple(gather.shape):
+        if gather.index is None and node.shape == gather.shape:
             return node
         if isinstance(before, Dense) and len(node.shape) == len(gather.shape) == 1 and gather.index is not None:
             rows = gather.index

@@ -16,7 +16,7 @@ from oodarena.detectors.bounds.operation import Lines, Operation, Rows
 class Gather(Operation):
     """Picks units from its inputs and from constants, laid end to end. Every reshape, slice, join and pad is one."""
 
-    shape: Sequence[int]
+    shape: torch.Size
     index: Tensor | None = None
     """None takes them all, in order."""
     constants: Tensor | None = None
@@ -25,6 +25,8 @@ class Gather(Operation):
         return self._pick(inputs, self.constants)
 
     def interval(self, *inputs: Box) -> Box:
+        if self.constants is None and all(box.is_centred for box in inputs):
+            return Box.around(self.apply(*(box.centre for box in inputs)), self.apply(*(box.radius for box in inputs)))
         return Box.between(self.apply(*(box.lower for box in inputs)), self.apply(*(box.upper for box in inputs)))
 
     def lines(self, *inputs: Box) -> Lines:
@@ -49,6 +51,8 @@ class Gather(Operation):
 
     def _pick(self, inputs: Sequence[Tensor], constants: Tensor | None) -> Tensor:
         count = len(inputs[0])
+        if self.index is None and constants is None and all(x.shape[2:] == self.shape[1:] != () for x in inputs):
+            return torch.cat(list(inputs), 1)  # Unlike flattening, this leaves channels last.
         parts = [x.reshape(count, -1) for x in inputs] + ([] if constants is None else [constants.expand(count, -1)])
         flat = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         return (flat if self.index is None else flat.gather(1, self.index.expand(count, -1))).view(count, *self.shape)
