@@ -23,6 +23,8 @@ from oodarena.store.record import ID_GROUPS, Group, Run, RunInfo, Trust
 
 ROOT = Path(__file__).parents[1]
 BENCH = [sys.executable, "-m", "oodarena"]
+TWO_WORKERS = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+TWO_WORKERS += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
 def shipped(name):

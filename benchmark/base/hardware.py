@@ -1,8 +1,9 @@
 """The device, its precision, and the workers that `torchrun` started."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -20,14 +21,12 @@ CPU_BFLOAT16_FLAGS = ("avx512_bf16", "amx_bf16")
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or this worker's accelerator if there is one."""
-    if name is None:
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-        if accelerator is None:
-            return torch.device("cpu")
+    """The named device. With no name, or one with no number, each worker gets an accelerator of its own."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is not None and name in (None, accelerator.type):
         name = f"{accelerator.type}:{int(os.environ.get('LOCAL_RANK', 0)) % torch.accelerator.device_count()}"
     try:
-        device = torch.zeros(1, device=name).device
+        device = torch.zeros(1, device=name or "cpu").device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
     if device.type != "cpu":
@@ -44,10 +43,13 @@ def describe_device(device: torch.device) -> str:
 
 def fitting_batch_size(bytes_per_image: int, device: torch.device) -> int:
     """On a CPU, larger batches only fall out of the cache. An accelerator gets a quarter of its memory."""
-    room, most = (
-        (CPU_BATCH_BYTES, 128) if device.type == "cpu" else (torch.accelerator.get_memory_info(device)[1] // 4, 1024)
-    )
+    room, most = (CPU_BATCH_BYTES, 128) if device.type == "cpu" else (_memory_of(device) // 4, 1024)
     return min(max(1 << max((room // bytes_per_image).bit_length() - 1, 0), 4), most)
+
+
+def _memory_of(device: torch.device) -> int:
+    """Apple's GPU shares the computer's memory, and reports only how much of it should be used."""
+    return torch.mps.recommended_max_memory() if device.type == "mps" else torch.accelerator.get_memory_info(device)[1]
 
 
 @cache
@@ -67,17 +69,29 @@ def wants_reduced_precision(precision: str, device: torch.device) -> bool:
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """TF32, which GPUs use for convolutions by default, has only 10 bits of mantissa."""
+    """Turn off TF32, bfloat16 and cuDNN's search for the fastest algorithm, and afterwards put back what was set.
+
+    torch has old and new switches, and refuses to read an old one that disagrees with the new, so both are set.
+    """
     backends: Any = torch.backends
-    switches = (backends.cuda.matmul, backends.cudnn.conv)
-    before = [switch.fp32_precision for switch in switches]
-    for switch in switches:
-        switch.fp32_precision = "ieee"
-    try:
+    cudnn, onednn = backends.cudnn, backends.mkldnn
+    new = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn)
+    with ExitStack() as undo:
+        for switch in new:
+            undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        for name, value in {"allow_tf32": False, "benchmark": False, "deterministic": True}.items():
+            with suppress(RuntimeError):
+                undo.callback(setattr, cudnn, name, getattr(cudnn, name))
+            setattr(cudnn, name, value)
+        torch.set_float32_matmul_precision("highest")
+        for switch in new:
+            switch.fp32_precision = "ieee"
+        for device_type in ("cpu", "cuda", "mps"):
+            undo.callback(torch.set_autocast_enabled, device_type, torch.is_autocast_enabled(device_type))
+            torch.set_autocast_enabled(device_type, False)
         yield
-    finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
 
 
 @contextmanager
@@ -139,13 +153,10 @@ def joined_workers(device: torch.device) -> Iterator[Workers]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         yield Workers()
         return
-    opened_here = not dist.is_initialized()
-    if opened_here:
+    if not dist.is_initialized():
         backends = {"cpu": "gloo", device.type: dist.get_default_backend_for_device(device)}
         # Workers wait for each other through downloads and whole attacks; torchrun ends them if one dies.
         dist.init_process_group(",".join(map(":".join, backends.items())), timeout=timedelta(days=1))
-    try:
-        yield Workers(dist.get_rank(), dist.get_world_size())
-    finally:
-        if opened_here:
-            dist.destroy_process_group()
+        # A second group would find the first one's stale addresses in torchrun's store, so this one stays open.
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    yield Workers(dist.get_rank(), dist.get_world_size())

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from oodarena.attacks.objective import Batcher
 from oodarena.base.arrays import Array
+from oodarena.base.hardware import full_float32
 from oodarena.data.image_set import ImageSet
 from oodarena.detectors.detector import Detector
 from oodarena.detectors.scores.logit import msp_log_odds
@@ -46,7 +47,8 @@ class Scorer:
                 found["prediction"] = logits[:, :classes].argmax(1)
             return {name: values.cpu().numpy() for name, values in found.items()}
 
-        return joined_columns(self.batcher.map(summary, len(images)))
+        with full_float32():  # The user's code may have set the switches again.
+            return joined_columns(self.batcher.map(summary, len(images)))
 
     def agrees(self, stored: Column, fresh: Column, slack: float) -> Array:
         """For each image, whether its score and its MSP are the stored ones."""

@@ -18,7 +18,7 @@ from oodarena.run.measurement import Measurement
 from oodarena.store.claims import LOCK_FILE
 from oodarena.store.finding import located
 from oodarena.store.formats import read_run
-from tests.support import BENCH, figure, measured, network, worst_scores
+from tests.support import BENCH, TWO_WORKERS, figure, measured, network, worst_scores
 
 
 @pytest.fixture
@@ -138,8 +138,7 @@ def test_signals_lose_nothing(bench, files):
 
 
 def two_workers(line):
-    launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    command = [sys.executable, *launcher.split(), "--local-addr", "127.0.0.1", *BENCH[1:], *line.split()]
+    command = [sys.executable, *TWO_WORKERS, *BENCH[1:], *line.split()]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
