@@ -1,9 +1,13 @@
 """What a run adds when a detector seems to hide its gradients."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
+from oodarena.attacks.masking.inner import by_differences
 from oodarena.attacks.masking.registry import LONG_RACE_FACTOR
 from oodarena.attacks.masking.straight_through import joined
+from oodarena.attacks.masking.ways import Survey, Way, along, bypassed, jittered, own
 from oodarena.attacks.objective import Worst
 from oodarena.attacks.race.schedule import race
 from oodarena.attacks.search import Search
@@ -12,32 +16,52 @@ from oodarena.attacks.square import square
 SHORT_SQUARE_QUERIES = 1000
 
 
-def with_draws(search: Search) -> Search:
-    return replace(search, objective=replace(search.objective, draws=search.noise_draws))
-
-
-def hardened(search: Search) -> Search:
-    """The search with cut gradients joined and random draws averaged."""
-    objective = replace(search.objective, detector=joined(search.objective.detector))
-    return with_draws(replace(search, objective=objective, guide=search.guide and joined(search.guide)))
-
-
 def averaged(search: Search) -> Worst:
-    return race(with_draws(search))
+    return race(along(search, own))
 
 
 def straight_through(search: Search) -> Worst:
-    return race(hardened(search))
+    return race(along(search, joined))
+
+
+def bypass(search: Search) -> Worst:
+    return race(along(search, bypassed))
 
 
 def transfer(search: Search) -> Worst:
-    objective = replace(search.objective, detector=search.surrogate or search.objective.detector)
-    return race(hardened(replace(search, objective=objective, guide=None, enough=Search.enough)))
+    inner = _inner(search)
+    return _best(search, inner, lambda way: along(inner, way))
+
+
+def differences(search: Search) -> Worst:
+    unguided = replace(search, guide=None)
+    return _best(search, _inner(search), lambda way: along(unguided, partial(by_differences, bypass=way is bypassed)))
+
+
+def smoothed(search: Search) -> Worst:
+    return _best(search, search, lambda way: along(search, jittered(search, way)))
 
 
 def long_race(search: Search) -> Worst:
-    return race(replace(hardened(search), budget=LONG_RACE_FACTOR * search.budget))
+    return _best(search, search, partial(along, replace(search, budget=LONG_RACE_FACTOR * search.budget)))
 
 
 def short_square(search: Search) -> Worst:
-    return square(with_draws(search), SHORT_SQUARE_QUERIES)
+    return square(along(search, own), SHORT_SQUARE_QUERIES)
+
+
+def _inner(search: Search) -> Search:
+    """On the classifier inside, whose scores the ID images' say nothing about."""
+    if search.surrogate is None:
+        return search
+    objective = replace(search.objective, detector=search.surrogate)
+    return replace(search, objective=objective, guide=None, enough=Search.enough, spread=0, id_scores=None, floor=None)
+
+
+def _best(judged: Search, surveyed: Search, searching: Callable[[Way], Search]) -> Worst:
+    """A race along each way that is worth following in `surveyed`."""
+    worst, judge = Worst.before_search(judged.images), along(judged, own).objective
+    for way in Survey.of(surveyed).ways:
+        found = race(searching(way)).images
+        worst.consider(found, judge.score(found))
+    return worst

@@ -24,13 +24,15 @@ from oodarena.attacks.threats import ball
 from oodarena.detectors.scores.logit import msp_log_odds
 from oodarena.stats.metrics import auc
 
+CLASSES = 10
+
 
 def same(x):
     return x
 
 
 def by_msp(logits):
-    return msp_log_odds(logits, logits.shape[1])
+    return msp_log_odds(logits, CLASSES)
 
 
 def by_energy(logits):
@@ -78,7 +80,7 @@ class Defended(nn.Module):
 
     def output(self, images):
         logits = self(images)
-        return Output(self.stages["score"](logits), logits, logits.shape[1])
+        return Output(self.stages["score"](logits), logits, CLASSES)
 
 
 def made_to_measure(defence, network, id_images, ood_images, norm="linf", eps=0.1, on_id=False, budget=200):
@@ -245,7 +247,8 @@ def random_rounding(x):
 
 
 def scripted_ripple():
-    return torch.jit.CompilationUnit("def f(x):\n    return x + 0.003 * torch.sin(2500.0 * x)\n").f
+    unit = torch.jit.CompilationUnit("def f(x):\n    return x + 0.003 * torch.sin(2500.0 * x)\n")
+    return lambda x: unit.f(x)
 
 
 ZOO = {
@@ -280,7 +283,7 @@ ZOO = {
     "saturated softmax": Defence("score", lambda z: -(20 * z).softmax(1).amax(1), by_msp),
     "chaos on the score": Defence("score", chaos, by_energy),
     "attractor": Defence("score", attractor, by_msp),
-    "energy in NumPy": Defence("score", numpy_energy, by_energy, host="ssl"),
+    "energy in NumPy": Defence("score", numpy_energy, by_energy),
     "softmax in percent": Defence("score", lambda z: -(100 * z.softmax(1)).round().amax(1), by_msp),
 }
 SET_ASIDE = list(ZOO)[2::3]
