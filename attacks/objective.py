@@ -15,9 +15,9 @@ T = TypeVar("T")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # On the CPU, torch's allocator raises a plain RuntimeError.
+    # On the CPU, torch's allocator raises a plain RuntimeError, in other words on Windows.
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in ("out of memory", "can't allocate memory")
+        sign in str(error) for sign in ("out of memory", "can't allocate memory", "not enough memory")
     )
 
 
@@ -81,18 +81,33 @@ class Objective:
 
     def slope(self, images: Tensor, targets: Tensor) -> Slope:
         def measure(rows: slice) -> tuple[Tensor, ...]:
-            points = images[rows].detach().requires_grad_()
+            points, output = self._forward(images[rows])
             with torch.enable_grad():
-                with self.backward_rule, torch.autocast(points.device.type, torch.bfloat16, self.reduced):
-                    output = self.detector(points)
                 loss = self.loss(output, targets[rows])
-                gradient = torch.autograd.grad(loss.sum(), points, allow_unused=True)[0] if loss.requires_grad else None
-            # A detector that cuts its graph has no gradient. The trust checks find that out and work around it.
-            gradient = torch.zeros_like(points) if gradient is None else gradient.contiguous()
-            return loss.detach(), -self.judge(output, targets[rows]).detach(), gradient.nan_to_num(0, 0, 0)
+            return loss.detach(), -self.judge(output, targets[rows]).detach(), _gradient(loss, points)
 
+        slope = Slope(*self._averaged(measure, len(images)))
         self.meter.count(len(images) * self.draws)
-        return Slope(*self._averaged(measure, len(images)))
+        return slope
+
+    def gradients(self, images: Tensor, targets: Tensor) -> Tensor:
+        """A gradient for each column of `targets`, all from one forward pass."""
+
+        def measure(rows: slice) -> tuple[Tensor, ...]:
+            points, output = self._forward(images[rows])
+            with torch.enable_grad():
+                losses = [self.loss(output, column) for column in targets[rows].T]
+            return (torch.stack([_gradient(loss, points, loss is not losses[-1]) for loss in losses], 1),)
+
+        (gradients,) = self._averaged(measure, len(images))
+        self.meter.count(targets.numel() * self.draws)
+        return gradients
+
+    @torch.no_grad()
+    def rough_score(self, images: Tensor) -> Tensor:
+        """The score in the precision of `slope`."""
+        with self._precision(images):
+            return self.score(images)
 
     @torch.no_grad()
     def score(self, images: Tensor, targets: Tensor | None = None) -> Tensor:
@@ -111,6 +126,14 @@ class Objective:
 
         return torch.cat(self.batcher.map(ranked, len(images)))
 
+    def _precision(self, images: Tensor) -> AbstractContextManager[object]:
+        return torch.autocast(images.device.type, torch.bfloat16) if self.reduced else nullcontext()
+
+    def _forward(self, images: Tensor) -> tuple[Tensor, Output]:
+        points = images.detach().requires_grad_()
+        with torch.enable_grad(), self._precision(points), self.backward_rule:
+            return points, self.detector(points)
+
     def _averaged(self, measure: Callable[[slice], tuple[Tensor, ...]], count: int) -> list[Tensor]:
         def once() -> list[Tensor]:
             parts = self.batcher.map(measure, count)
@@ -120,6 +143,15 @@ class Objective:
         for done in range(1, self.draws):
             mean = [so_far.lerp(draw, 1 / (done + 1)) for so_far, draw in zip(mean, once(), strict=True)]
         return mean
+
+
+@torch.enable_grad()
+def _gradient(loss: Tensor, points: Tensor, keep_graph: bool = False) -> Tensor:
+    # A detector that cuts its graph has no gradient. The trust checks find that out and work around it.
+    if not loss.requires_grad:
+        return torch.zeros_like(points)
+    (gradient,) = torch.autograd.grad(loss.sum(), points, retain_graph=keep_graph, materialize_grads=True)
+    return gradient.detach().contiguous().nan_to_num(0, 0, 0)
 
 
 @dataclass

@@ -1,32 +1,28 @@
-"""A backward pass through rounded ReLUs, which sees units that are about to switch. The forward pass is exact."""
+"""A backward pass through rounded kinks, which sees units that are about to switch. The forward pass is exact."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-IN_PLACE = {torch.relu_, Tensor.relu_}
-RELUS = {F.relu, torch.relu, Tensor.relu, *IN_PLACE}
-
-FIRST_MOVE = 0.12
-"""How far units are taken to move before that is known, as a share of their mean size."""
-OPTIMISM = 1 / 3
-"""A unit whose rise helps the attack is rounded more widely than one whose rise hinders it."""
+from oodarena.attacks.race.kinks import Kink
+from oodarena.attacks.race.spellings import kink_in, note_comparison
 
 
 class SoftBackward(TorchFunctionMode):
-    """Within this mode ReLU's slope is a sigmoid. One object serves one step of a search.
+    """Within this mode the slope at a kink changes along a sigmoid. One object serves one step of a search.
 
     The sigmoid's width is `softness` times the mean size of the layer's inputs, plus `reach` times how far the
-    channel's inputs have moved from `earlier`, the `samples` of the step before.
+    channel's inputs have moved from `earlier`, the `samples` of the step before. Where there are none, they are taken
+    to have moved by `guess` times their mean size.
     """
 
-    def __init__(self, softness: float, reach: float = 0, earlier: Sequence[Tensor] = ()) -> None:
+    def __init__(self, softness: float, reach: float = 0, earlier: Sequence[Tensor] = (), guess: float = 0) -> None:
         super().__init__()
-        self.softness, self.reach, self.earlier, self.in_forward = softness, reach, iter(earlier), False
+        self.softness, self.reach, self.guess = softness, reach, guess
+        self.earlier, self.in_forward = iter(earlier), False
         self.samples: list[Tensor] = []
 
     def __enter__(self) -> "SoftBackward":
@@ -40,38 +36,44 @@ class SoftBackward(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in RELUS and args and args[0].requires_grad and args[0].ndim > 1:
-            return _SoftRelu.apply(args[0], self, func in IN_PLACE or kwargs.get("inplace", False))
-        return func(*args, **kwargs)
+        if (kink := kink_in(func, args, kwargs)) is None:
+            return note_comparison(func, args, func(*args, **kwargs))
+        returned: list[Any] = []
 
-    def width(self, inputs: Tensor) -> Tensor:
-        is_map = inputs.ndim == 4
+        def values() -> Tensor:
+            returned.append(func(*args, **kwargs))
+            # An assignment to some elements returns nothing, and `max` along an axis returns indices too.
+            value: Tensor = args[0] if returned[0] is None else returned[0]
+            return value[0] if isinstance(value, tuple) else value
+
+        value = _Rounded.apply(self, values, kink, *kink.inputs)
+        return type(returned[0])((value, returned[0][1])) if isinstance(returned[0], tuple) else value
+
+    def sharpness(self, units: Tensor) -> Tensor:
+        """One over the width. Means run only over axes that lie within one image, wherever the batch's axis is."""
+        is_map = units.ndim == 4
         # A quarter of a feature map tells nearly as much as all of it, in less time and memory.
-        sample = (inputs[..., ::2, ::2] if is_map else inputs).clone()
+        sample = (units[..., ::2, ::2] if is_map else units).clone()
         self.samples.append(sample)
-        layer, earlier = tuple(range(1, inputs.ndim)), next(self.earlier, None)
-        size = sample.abs().mean(layer, keepdim=True)
+        earlier = next(self.earlier, None)
+        size = sample.abs().mean((1, 2, 3) if is_map else -1, keepdim=True)
         if earlier is None or earlier.shape != sample.shape:
-            moved = FIRST_MOVE * size
+            width = size.mul_(self.softness + self.reach * self.guess)
         else:
-            moved = (sample - earlier).abs_().mean((2, 3) if is_map else layer, keepdim=True)
-        return (self.softness * size + self.reach * moved).clamp_min_(torch.finfo(inputs.dtype).tiny ** 0.5)
+            moved = (sample - earlier).abs_().mean((2, 3) if is_map else -1, keepdim=True)
+            width = torch.add(size.mul_(self.softness), moved, alpha=self.reach)
+        return width.clamp_min_(torch.finfo(units.dtype).tiny ** 0.5).reciprocal_()
 
 
-class _SoftRelu(torch.autograd.Function):
+class _Rounded(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, mode: SoftBackward, in_place: bool) -> Tensor:
-        ctx.mode = mode
-        ctx.save_for_backward(inputs * mode.width(inputs).reciprocal_())
-        if in_place:
-            ctx.mark_dirty(inputs)
-        return F.relu(inputs, in_place)
+    def forward(ctx: Any, mode: SoftBackward, values: Callable[[], Tensor], kink: Kink, *inputs: Tensor) -> Tensor:
+        ctx.mode, ctx.rule = mode, kink.rule(mode.sharpness)
+        value = values()
+        ctx.mark_dirty(*(tensor for tensor in inputs if tensor is value))
+        return value
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        (scaled,) = ctx.saved_tensors
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         # A score such as ODIN's takes a gradient of its own, which is part of the forward pass and must stay exact.
-        if ctx.mode.in_forward:
-            return gradient * (scaled > 0), None, None
-        slope = gradient.sign()
-        return torch.addcmul(scaled, scaled, slope, value=-OPTIMISM, out=slope).sigmoid_().mul_(gradient), None, None
+        return None, None, None, *ctx.rule(gradient, ctx.mode.in_forward)
