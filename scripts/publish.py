@@ -9,6 +9,7 @@ takes most of the time. `bench check` measures such columns again too.
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from oodarena import evaluate, results
 from oodarena.attacks.registry import ATTACKS, BATTERIES
@@ -20,8 +21,8 @@ from oodarena.store.record import CLEAN, Run
 BATTERY = BATTERIES["standard"]
 
 
-def measured(method: str, suite: str, attacks: list[str]) -> Run:
-    (folder,) = evaluate(method, suite=suite, attacks=attacks, precision="float32").attrs["runs"]
+def measured(method: str, suite: str, **options: Any) -> Run:
+    (folder,) = evaluate(method, suite=suite, precision="float32", **options).attrs["runs"]
     return read_run(Path(folder))
 
 
@@ -47,15 +48,21 @@ def with_columns_of(old: Run, new: Run, kept: list[str]) -> Run:
     return replace(new, info=info, groups=groups)
 
 
-def publish(method: str, suite: str) -> None:
+def main_run(method: str, suite: str) -> Run:
     target = results.RUNS / suite / method
     old = read_run(target) if has_run(target) else None
     versions = old.info.attack_versions if old else {}
     kept = [name for name in BATTERY if not ATTACKS[name].thorough and versions.get(name) == ATTACKS[name].version]
-    run = measured(method, suite, [name for name in BATTERY if name not in kept])
+    run = measured(method, suite, attacks=[name for name in BATTERY if name not in kept])
     if old and kept:
-        run = with_columns_of(old, run, kept) if is_of_the_same(old, run) else measured(method, suite, list(BATTERY))
-    write_record(target, run.info, run.groups)
+        run = with_columns_of(old, run, kept) if is_of_the_same(old, run) else measured(method, suite)
+    return run
+
+
+def publish(method: str, suite: str) -> None:
+    for variant, options in results.VARIANTS.items():
+        run = measured(method, suite, **options) if variant else main_run(method, suite)
+        write_record(results.RUNS / suite / f"{method}{variant}", run.info, run.groups)
 
 
 if __name__ == "__main__":

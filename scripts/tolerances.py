@@ -1,19 +1,16 @@
 """Derive the tolerances of `bench check`: twice the largest move of any cell under another seed and thread count."""
 
 import math
-import tempfile
 from collections import defaultdict
-from pathlib import Path
+from itertools import product
 
 import torch
 
-from oodarena import evaluate, results
-from oodarena.audit.regression import METRICS, tolerance_class
+from oodarena import results
+from oodarena.audit.regression import fresh_run, paired_cells, tolerance_class
 from oodarena.base.files import write_json
-from oodarena.stats.figures import Figures
-from oodarena.store.finding import published_runs
+from oodarena.detectors.methods import METHODS
 from oodarena.store.formats import read_run
-from oodarena.store.identity import on_common_images
 
 REFERENCE_IMAGES = 128
 TRIALS = {"fashion": [(1, 1, 32), (2, 2, 16)], "cifar10-lite": [(1, 2, 8)]}
@@ -23,17 +20,14 @@ MARGIN = 2
 
 def main() -> None:
     largest: dict[str, float] = defaultdict(float)
-    for run in published_runs():
-        for seed, threads, n in TRIALS[run.info.suite]:
+    for (suite, trials), method, variant in product(TRIALS.items(), METHODS, results.VARIANTS):
+        run = read_run(results.RUNS / suite / f"{method}{variant}")
+        for seed, threads, n in trials[-1:] if variant else trials:
             torch.set_num_threads(threads)
-            with tempfile.TemporaryDirectory() as folder:
-                evaluate(run.info.label, suite=run.info.suite, seed=seed, n=n, out=folder, precision="float32")
-                old, new = map(Figures, on_common_images([run, read_run(Path(folder))]))
-            for cell in old.cells(METRICS):
-                if (before := old.estimate(cell)) and (after := new.estimate(cell)):
-                    move = abs(after.value - before.value) * math.sqrt(before.n / REFERENCE_IMAGES)
-                    move /= max(before.value, 1) if cell.metric.name == "gradients" else 1
-                    largest[tolerance_class(cell)] = max(largest[tolerance_class(cell)], move)
+            for cell, before, after in paired_cells(run, fresh_run(run, variant, n, seed)):
+                move = abs(after.value - before.value) * math.sqrt(before.n / REFERENCE_IMAGES)
+                move /= max(before.value, 1) if cell.metric.name == "gradients" else 1
+                largest[tolerance_class(cell, run)] = max(largest[tolerance_class(cell, run)], move)
     tolerances = {name: round(MARGIN * move, 4) for name, move in sorted(largest.items())}
     write_json(results.ROOT / "tolerances.json", {"n": REFERENCE_IMAGES, "tolerances": tolerances})
 
