@@ -29,6 +29,11 @@ def function_detector(choice: DetectorChoice, setting: Setting, borrowed: ExitSt
     normalization = parse_normalization(choice.normalize or "none", sample.shape[1])
     forward = _forward(function, PixelInput(nn.Identity(), normalization).to(sample.device), choice.classes)
     if any(base.__module__.startswith("pytorch_ood.") for base in type(function).__mro__):
+        require(
+            type(function).__name__ != "OpenMax",
+            "pytorch-ood's OpenMax measures distances only to the classes that are predicted in a batch, so an image's "
+            "score depends on its batch mates. Give a function that calls it on one image at a time",
+        )
         # Its fitted tensors lie outside its model, and most of its detectors detach their scores.
         borrowed.callback(function.to, function.device or "cpu")
         function.to(sample.device)

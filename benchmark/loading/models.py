@@ -55,6 +55,7 @@ def load_model(choice: DetectorChoice, shape: Sequence[int]) -> Model:
         model = Model(network, name, card=card, classes=card.classes, is_users=card.has_own_layers)
     elif hub:
         model = _from_hub(hub, name, tuple(shape), tensors, choice.checkpoint_key)
+        tensors = tensors and hub.renamed_for(model.network, tensors)
     elif own is not None:
         model = Model(own, type(own).__name__)
     else:

@@ -108,7 +108,7 @@ def chosen_weights(
         if not _missing(wanted, one.tensors) and not _misshapen(wanted, one.tensors) and not one.equals(best)
     ]
     if rivals:
-        keys = list(dict.fromkeys(one.key.removesuffix(".module") for one in (best, *rivals)))
+        keys = list(dict.fromkeys(re.sub(r"[./]module$", "", one.key) for one in (best, *rivals)))
         keys = keys if len(keys) > 1 else [one.key for one in (best, *rivals)]
         raise TwoReadings(
             f"the checkpoint holds several sets of weights for this network, under {' and '.join(keys)}; "

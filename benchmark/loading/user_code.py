@@ -19,17 +19,19 @@ from oodarena.base.errors import InputError, require
 from oodarena.base.files import digest
 from oodarena.base.options import split_settings
 
+LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
+
 
 class ModelError(InputError):
     """The user's own model or detector raised an error."""
 
 
 def is_users_file(filename: str) -> bool:
-    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
-    ours = {
-        getattr(module, "__file__", None) for name, module in list(sys.modules.items()) if name.startswith("oodarena.")
-    }
-    return not filename.startswith(libraries) and filename not in ours
+    return not filename.startswith(LIBRARIES) and not any(
+        getattr(module, "__file__", None) == filename
+        for name, module in list(sys.modules.items())
+        if name.startswith("oodarena.")
+    )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`--arch hf:NAME`."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -30,9 +31,13 @@ class Transformers(Hub):
         return next((name for name in self._config.architectures or () if "ForImageClassification" in name), None)
 
     @cached_property
-    def preprocessing(self) -> Preprocessing:
+    def _processor(self) -> Any:
         with self._using("transformers") as library:
-            given = library.AutoImageProcessor.from_pretrained(self.name, trust_remote_code=False).to_dict()
+            return library.AutoImageProcessor.from_pretrained(self.name, trust_remote_code=False)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        channels, given = getattr(self._config, "num_channels", 3), self._processor.to_dict()
         crop = _sides(given.get("crop_size")) if given.get("do_center_crop") else ()
         resize = _sides(given.get("size")) if given.get("do_resize") else ()
         if len(resize) == 1 and not crop and given.get("crop_pct"):  # ConvNeXt's rule, which the ResNets share.
@@ -41,7 +46,7 @@ class Transformers(Hub):
         mean, std = (given["image_mean"], given["image_std"]) if given.get("do_normalize") else ([0], [1])
         normalization = Normalization(*(tuple((torch.tensor(part).view(-1) / scale).tolist()) for part in (mean, std)))
         found = Preprocessing(
-            (getattr(self._config, "num_channels", 3), *(crop or resize * 2)[:2]),
+            (channels, *(crop or resize * 2)[:2]),
             resize,
             Resampling(given.get("resample", Resampling.BILINEAR)).name.lower(),
             normalization,
@@ -57,18 +62,17 @@ class Transformers(Hub):
             [torch.linspace(0, 1, width).expand(height, -1), torch.linspace(0, 1, height)[:, None].expand(-1, width)]
         )
         image = (255 * torch.cat([ramps, torch.full((1, height, width), 0.8)])).round().byte()[: found.shape[0]]
-        with self._using("transformers") as library:
+        with self._using("transformers"):
             from torchvision.transforms.v2 import functional
 
-            processor = library.AutoImageProcessor.from_pretrained(self.name, trust_remote_code=False)
-            theirs = processor(image, return_tensors="pt")["pixel_values"]
+            theirs = self._processor(image, return_tensors="pt")["pixel_values"]
             ours = functional.resize(image / 255, list(found.resize)) if found.resize else image / 255
             ours = functional.center_crop(ours, list(found.shape[1:]))
         assert found.normalization
         mean, std = (torch.tensor(part).view(-1, 1, 1) for part in found.normalization)
         require(
             theirs.shape[1:] == found.shape and (theirs[0] * std + mean - ours).abs().max() < 0.015,
-            f"{self.name} prepares images in a way that is not done here ({type(processor).__name__}); "
+            f"{self.name} prepares images in a way that is not done here ({type(self._processor).__name__}); "
             "load it in --model, with --resize, --size and --normalize",
         )
 
@@ -105,6 +109,23 @@ class Transformers(Hub):
         require(not needed, f"{self.name} has no weights for {', '.join(needed[:3])}; give them by --checkpoint")
         if untrained:
             network.pooler = FirstToken()
+
+    def renamed_for(self, network: Any, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        try:
+            from transformers.core_model_loading import revert_weight_conversion
+        except ImportError:  # Before version 5, the names were the same.
+            return tensors
+        state = network.state_dict()
+        own = {tensor.data_ptr(): name for name, tensor in state.items()}
+        saved = {
+            name: own.get(tensor.data_ptr(), name) for name, tensor in revert_weight_conversion(network, state).items()
+        }
+        changed = "|".join(re.escape(name) for name in saved if saved[name] != name)
+        if not changed:
+            return tensors
+        return {
+            re.sub(rf"(?<![^./])({changed})$", lambda old: saved[old[0]], name): one for name, one in tensors.items()
+        }
 
     def outputs_of(self, network: Any) -> tuple[int, str | None]:
         has_head = "ForImageClassification" in type(network).__name__

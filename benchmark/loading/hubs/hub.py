@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from oodarena.base.errors import InputError
 from oodarena.detectors.networks.names import Normalization
@@ -44,6 +44,10 @@ class Hub(ABC):
     @abstractmethod
     def outputs_of(self, network: nn.Module) -> tuple[int, str | None]:
         """How many logits it gives, and its `--features` unless those are the input of its last linear layer."""
+
+    def renamed_for(self, network: nn.Module, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Where the library saves tensors under other names than its networks give them."""
+        return tensors
 
     @contextmanager
     def _using(self, library: str) -> Iterator[Any]:
