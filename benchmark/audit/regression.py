@@ -25,7 +25,7 @@ from oodarena.store.identity import differences, on_common_images
 from oodarena.store.record import CLEAN, WORST, Run
 
 SAMPLE_SIZES = {"fashion": (128, 16), "cifar10-lite": (16, 8)}
-"""The suites with published results, and how many images of each set are measured again: of main runs, and of others."""
+"""The published suites, and how many images of each set are measured again: of main runs, and of the others."""
 METRICS = tuple(map(parse_metric, ("acc", "auc", "tpr80", "tpr85", "tpr90", "tpr95", "mmsp", "gradients")))
 
 

@@ -1,5 +1,6 @@
 """One detector at one radius on one sample: does the missing pieces of work, shared out among the workers."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,7 +39,7 @@ from oodarena.store.record import (
     worst_of,
 )
 
-CLEAN_BATCHES_PER_PIECE = 16
+CLEAN_BATCHES_PER_PIECE, MOST_BATCHES_PER_PIECE, VALUES_PER_PIECE = 16, 4, 1 << 21
 BAR_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
 
 Task = tuple[str, str]
@@ -215,10 +216,15 @@ class Measurement:
         return [
             (group, attack, rows)
             for group, attack in tasks
-            for rows in self.ledger.missing(
-                group, attack, self._batch_size * (CLEAN_BATCHES_PER_PIECE if attack == CLEAN else 1)
-            )
+            for rows in self.ledger.missing(group, attack, self._piece_size(attack))
         ]
+
+    def _piece_size(self, attack: str) -> int:
+        """An attack that drops images as it goes needs several batches of small ones to keep its later rounds full."""
+        entry, fitting = self._entry(attack), VALUES_PER_PIECE // (self._batch_size * math.prod(self.groups[ID].shape))
+        if entry and entry.thorough and self.workers.count == 1:
+            return self._batch_size * min(max(fitting, 1), MOST_BATCHES_PER_PIECE)
+        return self._batch_size * (CLEAN_BATCHES_PER_PIECE if attack == CLEAN else 1)
 
     def _passes(self, attack: str) -> int:
         entry, referee = self._entry(attack), self.referee

@@ -63,11 +63,12 @@ def test_any_number_of_classes_costs_what_is_planned(classes):
     for name in WHITE_BOX:
         search = search_for(detector, random_images(2))
         assert (search.run(ATTACKS[name]).score < detector(search.images).score).all()
-        assert search.objective.meter.gradients == 2 * ATTACKS[name].planned_passes(classes, search.budget)
+        spent, attack = search.objective.meter.gradients / 2, ATTACKS[name]
+        assert spent <= search.budget if attack.thorough else spent == attack.cost.planned(classes, search.budget)
 
 
 def test_the_battery_costs_2868_gradients():
-    assert [ATTACKS[name].planned_passes(10, 0) for name in PAPER] == [20, 20, 505, 505, 909, 909]
+    assert [ATTACKS[name].cost.planned(10, 0) for name in PAPER] == [20, 20, 505, 505, 909, 909]
 
 
 @pytest.mark.parametrize("classes", [1, 2, 3, 8, 10, 100])
