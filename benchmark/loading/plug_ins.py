@@ -10,7 +10,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from oodarena.attacks.losses import Output
 from oodarena.base.errors import InputError, require
 from oodarena.detectors.detector import Forward
-from oodarena.detectors.precision import precise
+from oodarena.detectors.precision import precise_beside
 
 OWN_SCORE = "own"
 
@@ -18,7 +18,7 @@ OWN_SCORE = "own"
 def as_scores(returned: Any, images: Tensor, subject: str) -> Tensor:
     try:
         if isinstance(returned, np.ndarray) and returned.dtype == np.float64:
-            score = torch.tensor(returned, dtype=precise(images.new_empty(0)).dtype, device=images.device)
+            score = precise_beside(images, returned)
         else:
             score = torch.as_tensor(returned, device=images.device)
     except (TypeError, ValueError, RuntimeError):

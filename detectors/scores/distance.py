@@ -1,5 +1,6 @@
 """Scores that measure how far a feature is from the training features."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 
 from oodarena.detectors.classifier import Classifier, Pass, Scorer
 from oodarena.detectors.expect import expect
-from oodarena.detectors.precision import precise
+from oodarena.detectors.precision import precise, precise_beside
 
 RIDGE = 1e-9
 """As a share of the mean variance, so that scaling the features changes nothing."""
@@ -38,7 +39,7 @@ def mahalanobis(model: Classifier) -> Scorer:
     whitening = axes / np.sqrt(variances.clip(0) + RIDGE * variances.mean())
     # From the mean of the classes, so that float32 too keeps the differences.
     middle, whiten, centres = map(
-        precise(model.sample[:0]).new_tensor, (means.mean(0), whitening, (means - means.mean(0)) @ whitening)
+        partial(precise_beside, model.sample), (means.mean(0), whitening, (means - means.mean(0)) @ whitening)
     )
 
     def score(seen: Pass) -> Tensor:
@@ -75,7 +76,7 @@ def vim(model: Classifier, dimensions: float = 0) -> Scorer:
     expect(kept < width, f"vim: dimensions must be below the {width} features")
     offset = -np.linalg.pinv(weight.cpu().numpy().astype(np.float64)) @ bias.cpu().numpy()
     _, axes = _principal_axes(features.cpu().numpy(), offset[None], np.zeros(len(features), int))
-    residual_axes, origin = features.new_tensor(axes[:, : width - kept]), features.new_tensor(offset)
+    residual_axes, origin = (precise_beside(features, part).float() for part in (axes[:, : width - kept], offset))
 
     def residual(rows: Tensor) -> Tensor:
         length: Tensor = ((rows - origin) @ residual_axes).norm(dim=1)

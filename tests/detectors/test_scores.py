@@ -11,6 +11,7 @@ from torch import nn
 
 from oodarena import InputError
 from oodarena.detectors.classifier import TrainingFeatures
+from oodarena.detectors.networks.names import NORMALIZATIONS
 from oodarena.detectors.scores import SCORES
 from oodarena.loading.choice import DetectorChoice
 from oodarena.loading.detectors import load_detectors
@@ -21,11 +22,11 @@ from tests.support import measured, network, pixels, random_images, random_netwo
 TRAIN, LABELS, TEST = random_images(400, 1), torch.arange(400) % 4, random_images(30, 2)
 
 
-def ours(model, score):
+def ours(model, score, **options):
     def fit(classifier, fingerprint, size):
         return TrainingFeatures(classifier.run(TRAIN).features, LABELS), ""
 
-    choice = DetectorChoice(model=model, scores=(score,))
+    choice = DetectorChoice(model=model, scores=(score,), **options)
     return load_detectors(choice, Setting(TEST[:4], 4, fit), ExitStack())[0].forward(TEST).score.detach().float()
 
 
@@ -56,6 +57,8 @@ def peers(model):
         "vim": (lambda: library.ViM(body, d=20, **last), None),
         "react": (lambda: library.ReAct(**maps, threshold=np.percentile(body(TRAIN), 90)), None),
         "ash": (lambda: library.ASH(**maps, variant="ash-s", percentile=0.95), None),
+        "ash:variant=b:percentile=70": (lambda: library.ASH(**maps, variant="ash-b", percentile=0.7), None),
+        "ash:variant=p": (lambda: library.ASH(**maps, variant="ash-p", percentile=0.95), None),
         "scale": (lambda: library.SCALE(**maps, percentile=0.85), None),
         "dice": (lambda: library.DICE(body, p=0.9, **last), None),
     }
@@ -74,6 +77,19 @@ def test_values_equal_pytorch_oods(model, score):
         peer.fit(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(TRAIN, LABELS), 100))
     found = ours(model, score)
     assert (convert(found) if convert else found) == pytest.approx(peer(TEST).detach().float(), rel=2e-3, abs=1e-5)
+
+
+def test_gen_over_the_likeliest_classes(model):
+    top = model(TEST).double().softmax(1).sort().values[:, -2:]
+    assert ours(model, "gen:top=2") == pytest.approx(((top * (1 - top)) ** 0.1).mean(1), rel=1e-5)
+    assert torch.equal(ours(model, "gen:top=100"), ours(model, "gen"))
+
+
+def test_odins_step_in_pixels_is_one_over_the_data_sets_own_deviations(model):
+    mean, std = (torch.tensor(part).view(3, 1, 1) for part in NORMALIZATIONS["openood-cifar100"])
+    peer = library.ODIN(model, eps=0.01, temperature=2, norm_std=std.flatten().tolist())
+    found = ours(model, "odin:temperature=2:step=0.01:pixels=true", normalize="openood-cifar100")
+    assert -(-found).sigmoid() == pytest.approx(peer((TEST - mean) / std).detach(), abs=1e-5)
 
 
 def test_reject_is_the_log_odds_of_the_reject_mass():

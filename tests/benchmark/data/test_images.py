@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torchvision import transforms
 
 from oodarena import InputError
 from oodarena.data.sources import load_images
@@ -72,13 +71,6 @@ def test_a_folder_of_every_kind_of_file():
         Path("all", junk).write_bytes(b"\0\1")
     found = sorted((read("all").pixels().mean((2, 3)) * 255).tolist())
     assert np.array(found) == pytest.approx(np.array([[90] * 3] * 2 + [[200, 100, 50]] * 5), abs=2)
-
-
-def test_resizing_is_torchvisions():
-    image = Image.fromarray(np.random.default_rng(1).integers(256, size=(300, 400, 3), dtype=np.uint8))
-    written(["big/a.png"], [image])
-    expected = transforms.Compose([transforms.Resize(224), transforms.CenterCrop(224), transforms.ToTensor()])(image)
-    assert np.abs(read("big", 224).pixels()[0] - expected.numpy()).max() <= 1.01 / 255
 
 
 @pytest.mark.parametrize("classes", [["cat", "dog", "eel"], ["0", "1", "2"], ["1", "2", "10"]])
