@@ -13,6 +13,7 @@ from oodarena.base.options import listed
 from oodarena.report.comparison import Comparison
 from oodarena.report.selection import Selection
 from oodarena.store.finding import USERS_RUNS, located, published_runs, runs_under
+from oodarena.store.record import Run
 
 Runs = PathLike | pd.DataFrame | Sequence["Runs"]
 """Run folders, folders above them, or what `evaluate` returned."""
@@ -77,20 +78,20 @@ def selection_of(options: Options) -> Selection:
     )
 
 
-def _comparison(runs: Runs, options: Options) -> Comparison:
-    for name in options:
-        require_choice("option", name, Options.__annotations__)
-    folders = folders_of(runs)
-    found = (
-        [run for folder in folders for run in runs_under(folder)] if folders else runs_under(USERS_RUNS, required=False)
-    )
-    own = list({run.folder.resolve(): run for run in found}.values())
-    shipped = published_runs() if options.get("published", not folders) else []
+def comparison_of(runs: Sequence[Run], options: Options, is_sweep: bool = False) -> Comparison:
+    own = list({run.folder.resolve(): run for run in runs}.values())
+    shipped = published_runs() if options.get("published") else []
     if suite := options.get("suite"):
         require_choice("suite", suite, dict.fromkeys(run.info.suite for run in (*own, *shipped)))
         own, shipped = ([run for run in group if run.info.suite == suite] for group in (own, shipped))
     require(own or shipped, f"there is no finished run in {USERS_RUNS}; make one with `bench run --detector ours`")
-    selection = selection_of(options)
-    return Comparison(
-        own or shipped, selection, shipped if own else [], options.get("fold"), options.get("literature", False)
-    )
+    fold, literature = options.get("fold"), options.get("literature", False)
+    return Comparison(own or shipped, selection_of(options), shipped if own else [], fold, literature, is_sweep)
+
+
+def _comparison(runs: Runs, options: Options) -> Comparison:
+    for name in options:
+        require_choice("option", name, Options.__annotations__)
+    if folders := folders_of(runs):
+        return comparison_of([run for folder in folders for run in runs_under(folder)], options)
+    return comparison_of(runs_under(USERS_RUNS, required=False), {"published": True, **options})

@@ -1,0 +1,1 @@
+"""What `oodarena.sweep` is made of: its file, its cells, their names, and the work."""
