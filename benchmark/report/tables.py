@@ -135,11 +135,13 @@ def comparison_section(board: Board, selection: Selection) -> Section:
 
 def run_section(board: Board, selection: Selection) -> Section:
     """One run: a table for each OOD set and the mixture, with the attacks as rows."""
-    (entry,), metrics = board.entries, selection.chosen_metrics(board, RUN_METRICS)
+    (entry,) = board.entries
+    is_deployed = entry.run.info.threshold is not None  # Its TPR takes the room of the lower levels.
+    metrics = selection.chosen_metrics(board, (*COMPARED_METRICS, "gradients") if is_deployed else RUN_METRICS)
     cells = {"Accuracy in %": ACCURACY, "MMSP": Cell(ID, CLEAN, MMSP), **id_cells(_without_a_table(metrics))}
     on_id = known_columns(board, cells, True)
     levels = dict.fromkeys(metric.level for metric in metrics if metric.family in ("tprN", "thresholdN"))
-    thresholds, notes = threshold_table(board, list(levels or LEVELS))
+    thresholds, notes = threshold_table(board, list(levels if levels and selection.metrics else LEVELS))
     tables = [*[by_detector(board, "On the ID images", on_id)] * bool(on_id), thresholds]
 
     on_ood = [metric for metric in metrics if board.has(Cell(MIXED, CLEAN, metric))]
