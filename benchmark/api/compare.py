@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
 
 
 def compare(*runs: Runs, **options: Unpack[Options]) -> pd.DataFrame:
-    """The runs' figures as a long table, or with `layout="sets"` as a wide one.
+    """The runs' figures as a long table, or with another `layout` as a wide one.
 
     With no runs: those in `runs/`, filled in from the published ones.
     """

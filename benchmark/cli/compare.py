@@ -12,7 +12,7 @@ table_options = stacked(
     click.option(
         "--layout",
         metavar="|".join(LAYOUTS),
-        help="A column for each attack (the default), or a group for each OOD set.",
+        help="What the columns are. Default: attacks.",
     ),
     click.option("--only", multiple=True, metavar="GLOB,GLOB", help="Only the rows with these labels, in this order."),
     click.option("--rename", multiple=True, metavar="OLD=NEW", help="Give a row another name. Repeat it for more."),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from oodarena.attacks.registry import ATTACKS, COMPANIONS, NORMS, battery_name
+from oodarena.attacks.registry import ATTACKS, BALL, COMPANIONS, CORRUPTION, NORMS, THREATS, battery_name
 from oodarena.base.radius import format_radius
 from oodarena.report.board import Board
 from oodarena.report.rows import Entry
@@ -22,12 +22,20 @@ FLOOR_NOTE = (
 
 def threat_name(info: RunInfo) -> str:
     name = NORMS[info.norm].symbol if info.norm in NORMS else info.norm
-    return (name if info.threat == RunInfo.threat else f"{info.threat}, {name}") + ", 8-bit images" * info.quantize
+    return (name if info.threat == BALL else f"{info.threat}, {name}") + ", 8-bit images" * info.quantize
 
 
 def attacks_phrase(board: Board) -> str:
     info = board.run.info
     return f"attacks {battery_name(info.attacks)}" + (f", budget {info.budget:,}" if info.budget else "")
+
+
+def challenge(board: Board) -> list[str]:
+    """The threat, the radius and the attacks, or the threat alone where it has no radius."""
+    info = board.run.info
+    if not THREATS[info.threat].has_radius:
+        return [THREATS[info.threat].summary + ", 8-bit images" * info.quantize]
+    return [threat_name(info), f"ε = {format_radius(info.eps)}", attacks_phrase(board)]
 
 
 def heading(board: Board) -> str:
@@ -36,10 +44,7 @@ def heading(board: Board) -> str:
     sets = ", ".join(name if len(sizes) == 1 else f"{name} ({len(group.hashes):,})" for name, group in run.ood.items())
     sample = f"{min(sizes):,} from each of {sets}" if len(sizes) == 1 and len(run.ood) > 1 else sets
     sample = f"{min(sizes):,} from {sets}" if len(run.ood) == 1 else sample
-    return (
-        f"{info.suite}: {threat_name(info)}, ε = {format_radius(info.eps)}, {attacks_phrase(board)}; "
-        f"{len(run.id_scores):,} ID images; OOD: {sample}"
-    )
+    return f"{info.suite}: {', '.join(challenge(board))}; {len(run.id_scores):,} ID images; OOD: {sample}"
 
 
 def row_label(entry: Entry) -> str:
@@ -55,6 +60,8 @@ def conventions(board: Board, metrics: Sequence[Metric]) -> Iterator[str]:
         yield f"{title}: {meaning}." if is_one_of_many else f"{metric.title}: {metric.meaning}."
     if board.is_attacked:
         yield "worst: each OOD image's worst case over all attacks, with the ID images clean."
+    if board.run.info.threat != BALL and THREATS[board.run.info.threat].has_radius:
+        yield f"{board.run.info.threat}: {THREATS[board.run.info.threat].summary}."
     if MSP_SEARCH in board.attacks:
         yield f"{MSP_SEARCH} aims at the MSP where the score is another. The worst MMSP takes each image's highest MSP."
     if CERTIFIED in board.attacks:
@@ -92,9 +99,9 @@ def _about_row(entry: Entry) -> Iterator[str]:
         yield f"{name} is folded by its labels, but the weights' cards differ in more than the seed; see --no-fold."
     for run in entry.runs:
         info, trust = run.info, run.info.trust
-        ours = (*ATTACKS, *COMPANIONS, *trust.escalations)
+        ours = (*ATTACKS, *COMPANIONS, CORRUPTION, *trust.escalations)
         columns = next(iter(run.ood.values())).columns
-        if imported := [extra for extra in info.extras if extra in columns and extra not in ours]:
+        if imported := [extra for extra in info.extras if extra in columns and extra.partition("+")[0] not in ours]:
             yield f"{name}: worst also covers images that were attacked elsewhere: {', '.join(imported)}."
         if trust.verdict == "untrusted":
             yield f"{name} is UNTRUSTED: {'; '.join(trust.unresolved)}. Its true worst case may be far lower."

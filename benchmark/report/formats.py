@@ -6,7 +6,7 @@ from oodarena.base.errors import require_choice
 
 SUFFIXES = {".txt": "text", ".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json", ".html": "html"}
 FORMATS = tuple(SUFFIXES.values())
-LAYOUTS = ("attacks", "sets")
+LAYOUTS = ("attacks", "sets", "threats")
 
 
 def choose_format(name: str | None, output: Path | None) -> str:

@@ -53,7 +53,7 @@ def fooled_table(run: Run) -> Table | None:
         return None
     rows = [
         [
-            *map(Field, (image.file, image.ood_set, image.attack)),
+            *map(Field, (image.file, image.ood_set, image.cause)),
             *(Field(f"{score:.6g}", number=score) for score in (image.clean_score, image.worst_score)),
         ]
         for image in images[:MOST_LISTED]

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from oodarena.base.radius import format_radius
 from oodarena.report.board import Board
 from oodarena.report.by_sets import sets_section
-from oodarena.report.captions import TIE_TEST, attacks_phrase, row_label, threat_name
+from oodarena.report.captions import TIE_TEST, challenge, row_label
 from oodarena.report.columns import INTERVAL_NOTE
 from oodarena.report.curves import curve_section, families
 from oodarena.report.drawing import MOST_PLOTTED, Painter
@@ -27,7 +26,14 @@ def data_uri(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def as_html(boards: Sequence[Board], selection: Selection, warning: str | None, literature: Sequence[Section]) -> str:
+def as_html(
+    boards: Sequence[Board],
+    selection: Selection,
+    warning: str | None,
+    threats: Sequence[tuple[Board, Section]],
+    literature: Sequence[Section],
+) -> str:
+    """Each of `threats` stands in the part of its board."""
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).resolve().with_name("templates")),
         autoescape=True,
@@ -38,7 +44,9 @@ def as_html(boards: Sequence[Board], selection: Selection, warning: str | None, 
     environment.filters["data_uri"] = data_uri
     painter = Painter(boards, selection)
     pages = [
-        _page(board, selection, painter) | {"name": name} for board, name in zip(boards, _names(boards), strict=True)
+        _page(board, selection, painter)
+        | {"name": name, "threats": next((section for home, section in threats if home is board), None)}
+        for board, name in zip(boards, _names(boards), strict=True)
     ]
     curves = [
         {"name": f"{family[0].run.info.suite}, curve", "section": section, "plots": list(painter.of_family(family))}
@@ -52,15 +60,11 @@ def as_html(boards: Sequence[Board], selection: Selection, warning: str | None, 
 
 def _names(boards: Sequence[Board]) -> list[str]:
     """For the navigation: each board's suite, and what tells it from the suite's other boards."""
-    parts = [
-        (info.suite, threat_name(info), f"ε = {format_radius(info.eps)}", attacks_phrase(board))
-        for board in boards
-        for info in [board.run.info]
-    ]
     names, seen = [], Counter[str]()
-    for suite, *own in parts:
-        others = zip(*(rest for other, *rest in parts if other == suite), strict=True)
-        name = ", ".join([suite, *(part for part, values in zip(own, others, strict=True) if len(set(values)) > 1)])
+    for board in boards:
+        others = [challenge(other) for other in boards if other.run.info.suite == board.run.info.suite]
+        own = [part for part in challenge(board) if any(part not in parts for parts in others if len(parts) > 1)]
+        name = ", ".join([board.run.info.suite, *own])
         seen[name] += 1
         names.append(name + f" ({seen[name]})" * (seen[name] > 1))
     return names

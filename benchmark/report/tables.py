@@ -1,7 +1,10 @@
 """The tables of `bench compare` and `bench run`, with a column or a row for each attack."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from oodarena.attacks.corruptions import ORIGINS
+from oodarena.attacks.registry import CORRUPTION
 from oodarena.report import captions
 from oodarena.report.board import Board
 from oodarena.report.columns import ACC, ACCURACY, AUC, MMSP, TPR95, by_detector, column, field, known_columns, section
@@ -76,6 +79,20 @@ def attacked_id_table(board: Board, ood_set: str, interval: bool) -> Iterator[Ta
         yield by_detector(board, f"Certified against attacks on ID images, in %, on {ood_set}", columns)
 
 
+def corruptions_table(board: Board, ood_set: str) -> Iterator[Table]:
+    """Which corruptions the worst cases come from, over all seeds."""
+    rows, most = [], 5 if len(board.entries) == 1 else 3
+    for entry in board.entries if CORRUPTION in board.attacks else ():
+        origins = [ORIGINS[index] for run in entry.runs for index in run.pooled(ood_set).column(WORST)["origin"]]
+        for name, count in Counter(name for name, _ in origins).most_common(most):
+            share, severity = 100 * count / len(origins), sum(level for each, level in origins if each == name) / count
+            numbers = (Field(f"{number:.1f}", number=number) for number in (share, severity))
+            rows.append([Field(captions.row_label(entry)), Field(name), *numbers])
+    if rows:
+        header = ["Detector", "Corruption", "Images in %", "Mean severity"]
+        yield Table(f"The corruptions that most often give the worst case, on {ood_set}", header, rows, 2)
+
+
 def id_cells(metrics: Sequence[Metric]) -> dict[str, Cell]:
     """The cells of those metrics that are about ID images alone."""
     return {
@@ -122,7 +139,7 @@ def comparison_section(board: Board, selection: Selection) -> Section:
             tables.append(detection_table(board, ood_set, detection or [ACC], attacks if detection else [], interval))
         if MMSP in metrics and board.has(Cell(ood_set, CLEAN, MMSP)):
             tables.append(mmsp_table(board, ood_set, attacks, interval))
-        tables += attacked_id_table(board, ood_set, interval)
+        tables += [*attacked_id_table(board, ood_set, interval), *corruptions_table(board, ood_set)]
         if WORST in attacks and not (selection.metrics or selection.attacks or interval):
             tables.append(leaderboard(board, ood_set))
     if on_id := known_columns(board, id_cells(_without_a_table(metrics)), interval):
@@ -160,6 +177,6 @@ def run_section(board: Board, selection: Selection) -> Section:
         ]
         header = ["Attack", *(metric.title for metric in on_ood)]
         tables.append(Table(f"{captions.row_label(entry)} on {ood_set}", header, rows))
-    tables += attacked_id_table(board, MIXED, True)
+    tables += [*attacked_id_table(board, MIXED, True), *corruptions_table(board, MIXED)]
     shown = [metric for metric in metrics if metric in on_ood or On.OOD not in metric.kind.on]
     return section(board, tables, shown, notes + ["The trust checks passed."] * (entry.verdict == "trusted"))

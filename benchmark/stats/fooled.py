@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from oodarena.attacks.corruptions import ORIGINS
 from oodarena.stats.metrics import threshold
 from oodarena.stats.units import units_of
 from oodarena.store.record import CLEAN, WORST, Run, winners
@@ -23,10 +24,16 @@ class Decision(NamedTuple):
     row: int
     """Its place among the set's stored images."""
     attack: str
+    corruption: str
+    """With its severity, where the worst case starts from one."""
     clean_score: float
     worst_score: float
     accepted_clean: bool
     accepted_worst: bool
+
+    @property
+    def cause(self) -> str:
+        return self.attack + f" ({self.corruption})" * bool(self.corruption)
 
 
 def deciding_threshold(run: Run) -> float:
@@ -42,9 +49,13 @@ def worst_first(run: Run, most_per_set: int | None = None) -> list[Decision]:
         stored = np.stack([group.column(attack)["score"] for attack in (CLEAN, WORST)], axis=1)
         own, accepted = units.own(stored), ~units.rejects(stored, cut)
         attacks = np.array(list(group.columns))[winners(group.columns.values())]
+        origins = group.column(WORST).get("origin", np.zeros(len(stored), int))
         for row in stored[:, 1].argsort(kind="stable")[:most_per_set].tolist():
             file = "" if group.names is None else str(group.names[row])
-            decision = Decision(name, file, row, str(attacks[row]), *own[row].tolist(), *accepted[row].tolist())
+            corruption = "{} {}".format(*ORIGINS[origins[row]]) if origins[row] else ""
+            decision = Decision(
+                name, file, row, str(attacks[row]), corruption, *own[row].tolist(), *accepted[row].tolist()
+            )
             found.append((stored[row, 1], decision))
     return [decision for _, decision in sorted(found, key=lambda pair: pair[0])]
 
