@@ -9,16 +9,18 @@ if TYPE_CHECKING:
     from oodarena.api.check import check
     from oodarena.api.compare import compare, render
     from oodarena.api.evaluate import evaluate
+    from oodarena.api.sweep import sweep
     from oodarena.api.train import train
     from oodarena.api.verify import verify
 
-__all__ = ["InputError", "check", "compare", "evaluate", "render", "train", "verify"]
+__all__ = ["InputError", "check", "compare", "evaluate", "render", "sweep", "train", "verify"]
 
 _HOMES = {
     "check": "api.check",
     "compare": "api.compare",
     "render": "api.compare",
     "evaluate": "api.evaluate",
+    "sweep": "api.sweep",
     "train": "api.train",
     "verify": "api.verify",
 }

@@ -15,6 +15,7 @@ from oodarena.cli.compare import compare
 from oodarena.cli.listing import list_names
 from oodarena.cli.options import BAD_INPUT
 from oodarena.cli.run import run
+from oodarena.cli.sweep import sweep
 from oodarena.cli.train import train
 
 RESUME = "Finished work is kept; repeat the command to resume."
@@ -84,7 +85,7 @@ class Bench(click.Group):
 
 @click.group(
     cls=Bench,
-    commands=[run, compare, check, verify, train, list_names],
+    commands=[run, compare, sweep, check, verify, train, list_names],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="oodarena")

@@ -99,7 +99,7 @@ def run(format: str | None, output: Path | None, metrics: tuple[str, ...], inter
     request, chosen_format = Request(**given(options)), choose_format(format, output)
     selection = Selection(listed(metrics), intervals=intervals)
     if output:
-        require_not_a_runs_file(output, request.destination.out)
+        require_not_a_runs_file(output, Path(request.out).expanduser() if request.out else None)
 
     from oodarena.report.comparison import Comparison
     from oodarena.run.session import evaluate_runs

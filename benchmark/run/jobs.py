@@ -167,7 +167,9 @@ class Series:
         if destination.out is None:
             suite = file_name(self.subject.inputs.suite.name)
             return Place(
-                Path("runs", suite, "-".join([file_name(naming.label), *radius])), False, destination.overwrite
+                Path(destination.home, suite, "-".join([file_name(naming.label), *radius])),
+                False,
+                destination.overwrite,
             )
         score = [file_name(self.subject.scorer.detector.score)] * naming.among_scores
         below = [*score, *(tag.replace("eps", "eps-") for tag in radius)]

@@ -14,13 +14,13 @@ from oodarena.attacks.masking.registry import ESCALATIONS
 from oodarena.attacks.objective import Worst
 from oodarena.attacks.search import Search
 from oodarena.base.arrays import Array
-from oodarena.base.errors import OurFault, require
+from oodarena.base.errors import InputError, OurFault, require
 from oodarena.base.files import derived_seed
 from oodarena.base.hardware import Workers, seeded
 from oodarena.base.progress import progress_bar
 from oodarena.data.image_set import ImageSet
 from oodarena.run.battery import Lineup
-from oodarena.run.clock import Clock, OutOfTime
+from oodarena.run.clock import Clock
 from oodarena.run.referee import Referee
 from oodarena.store.ledger import Ledger
 from oodarena.store.pieces import Piece
@@ -161,6 +161,7 @@ class Measurement:
         mine = self._missing(tasks)[self.workers.rank :: self.workers.count]
         total = sum(max(self._passes(attack), 1) * len(rows) for _, attack, rows in mine)
         pieces, planned, meter, clock = [], 0, self.referee.meter, self.bench.clock
+        errors: list[InputError] = []
         silent = self.bench.quiet or not mine
         with progress_bar(title, total, silent, bar_format=BAR_FORMAT, leave=False, smoothing=0) as bar:
 
@@ -175,13 +176,13 @@ class Measurement:
                     clock.check()
                     pieces.append(self._piece(group, attack, rows))
                     bar.update(planned - bar.n)
-            except OutOfTime:
-                pass  # The workers must learn of it together.
+            except InputError as error:  # The workers must learn of it together.
+                errors.append(error)
             finally:
                 meter.listener = None
         self.ledger.add(self.workers.gather(pieces))
-        if self._missing(tasks):
-            raise OutOfTime
+        for first in self.workers.gather(errors):
+            raise first
 
     def require_within_bounds(self) -> None:
         for group in filter(self._is_bounded, self.groups):

@@ -43,6 +43,7 @@ class Challenge:
 
 @dataclass(frozen=True)
 class Destination:
+    home: Path
     out: Path | None
     label: str | None
     overwrite: bool
@@ -144,11 +145,10 @@ class Request:
         require(re.fullmatch(f"(?:{part})+", text), f"--time-limit {text!r} is not a time such as 90s, 10m or 1h30m")
         return sum(float(number) * SECONDS[unit] for number, unit in parts)
 
-    @property
-    def destination(self) -> Destination:
+    def destination(self, home: Path) -> Destination:
         out = None if self.out is None else Path(self.out).expanduser()
         threshold = None if self.threshold is None else parse_fraction(self.threshold)
-        return Destination(out, self.label, self.overwrite, threshold)
+        return Destination(home, out, self.label, self.overwrite, threshold)
 
     @property
     def machine(self) -> Machine:

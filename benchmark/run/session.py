@@ -33,6 +33,7 @@ from oodarena.run.preflight import preflight
 from oodarena.run.request import Machine, Request
 from oodarena.run.scoring import Scorer
 from oodarena.store.claims import stored_work
+from oodarena.store.finding import USERS_RUNS
 from oodarena.store.record import CLEAN, ID, Run
 
 T = TypeVar("T")
@@ -59,6 +60,8 @@ class Session:
 
     device_name: str | None = None
     quiet: bool = False
+    home: Path = USERS_RUNS
+    """Where runs go that name no folder."""
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -110,7 +113,7 @@ class Session:
     def _series_of_one(self, request: Request) -> list[Series]:
         checkpoint = None if request.checkpoint is None else Path(request.checkpoint).expanduser()
         choice = _part(DetectorChoice, request, checkpoint=checkpoint)
-        data, machine, destination = _part(DataChoice, request), request.machine, request.destination
+        data, machine, destination = _part(DataChoice, request), request.machine, request.destination(self.home)
         require_choice("precision", machine.precision, PRECISIONS)
         suite = resolve_suite(data, choice)
         challenge = request.challenge(suite)
