@@ -17,8 +17,8 @@ from oodarena.attacks.masking.blind import blind
 from oodarena.attacks.masking.inner import by_differences
 from oodarena.attacks.masking.planted import ACCEPTED, planted
 from oodarena.attacks.masking.registry import ESCALATIONS, FINDINGS
-from oodarena.attacks.masking.straight_through import joined
-from oodarena.attacks.masking.ways import Survey, Way, along, bypassed, gradient, has_other_classifier, own
+from oodarena.attacks.masking.straight_through import joined, unwrapped
+from oodarena.attacks.masking.ways import Survey, Way, along, bypassed, gradient, own, scores_otherwise
 from oodarena.attacks.pgd import pgd
 from oodarena.attacks.race.schedule import polish, race
 from oodarena.attacks.search import Search
@@ -126,6 +126,17 @@ class Checks:
 
         return all(map(is_rough, self._ways))
 
+    def stuck(self) -> bool:
+        """No attack has moved these images at all, although a step along their gradient promises much."""
+        search, threat = self.search, self.search.threat
+        assert search.start is not None
+        if self.random() or not (unmoved := (search.start == search.images).flatten(1).all(1)).any():
+            return False
+        slope = search.objective.slope(search.images, open_targets(search.images)).gradient
+        ahead = threat.projection(search.images)(search.images + threat.eps * threat.direction(slope))
+        promised = (slope * (threat.settled(search.images, ahead) - search.images)).sum(PIXELS)
+        return self.weight * self._fall(self.scores, self.scores - unmoved * promised) > CLIMB_GAIN
+
     def climbing(self) -> bool:
         return any(self._gain(polish(along(self.search, way), CLIMB_STEPS).images) > CLIMB_GAIN for way in self._ways)
 
@@ -219,7 +230,8 @@ class Checks:
     def _could_help(self, remedy: str) -> bool:
         if remedy in self.tried or (remedy == "averaged" and own not in self._survey.ways):
             return False
-        return remedy != "transfer" or has_other_classifier(self.search)
+        stand_ins = {"transfer": self.search.surrogate, "unwrapped": unwrapped(self.search.objective.detector)}
+        return remedy not in stand_ins or scores_otherwise(self.search, stand_ins[remedy])
 
 
 def _is_dead(gradients: Tensor) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 
 from oodarena.attacks.masking.inner import by_differences
 from oodarena.attacks.masking.registry import LONG_RACE_FACTOR
-from oodarena.attacks.masking.straight_through import joined
+from oodarena.attacks.masking.straight_through import joined, unwrapped
 from oodarena.attacks.masking.ways import Survey, Way, along, bypassed, jittered, own
 from oodarena.attacks.objective import Worst
 from oodarena.attacks.race.schedule import race
@@ -33,6 +33,11 @@ def transfer(search: Search) -> Worst:
     return _best(search, inner, lambda way: along(inner, way))
 
 
+def unwrapped_race(search: Search) -> Worst:
+    unranked = _unranked(search)
+    return _best(search, _inner(search), lambda way: along(unranked, partial(unwrapped, bypass=way is bypassed)))
+
+
 def differences(search: Search) -> Worst:
     unguided = replace(search, guide=None)
     return _best(search, _inner(search), lambda way: along(unguided, partial(by_differences, bypass=way is bypassed)))
@@ -50,12 +55,14 @@ def short_square(search: Search) -> Worst:
     return square(along(search, own), SHORT_SQUARE_QUERIES)
 
 
+def _unranked(search: Search) -> Search:
+    """For a score that the ID images' say nothing about."""
+    return replace(search, enough=Search.enough, spread=0, id_scores=None, floor=None, score_is_msp=False)
+
+
 def _inner(search: Search) -> Search:
-    """On the classifier inside, whose scores the ID images' say nothing about."""
-    if search.surrogate is None:
-        return search
-    objective = replace(search.objective, detector=search.surrogate)
-    return replace(search, objective=objective, guide=None, enough=Search.enough, spread=0, id_scores=None, floor=None)
+    objective = replace(search.objective, detector=search.surrogate or search.objective.detector)
+    return replace(_unranked(search), objective=objective, guide=None)
 
 
 def _best(judged: Search, surveyed: Search, searching: Callable[[Way], Search]) -> Worst:

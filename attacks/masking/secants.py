@@ -7,7 +7,8 @@ from torch import Tensor
 
 WIDTH = 0.2
 """How far a secant reaches to each side, as a share of the size of the function's inputs."""
-WIDENING = 8
+WIDENINGS = (8, 64)
+"""Tried where the function is flat."""
 MOST_WIGGLE = 1.0
 
 
@@ -30,8 +31,9 @@ def honest_slope(function: Callable[[Tensor], Tensor], inputs: Tensor, images: i
     size = (total(inputs.square()) * rows / inputs.numel()).sqrt()
     width = WIDTH * torch.where(size > 0, size, 1)
     slopes = secants(width)
-    if (is_flat := total(slopes.abs().sum(0)) == 0).any():
-        slopes = torch.where(is_flat, secants(WIDENING * width), slopes)
+    for factor in WIDENINGS:
+        if (is_flat := total(slopes.abs().sum(0)) == 0).any():
+            slopes = torch.where(is_flat, secants(factor * width), slopes)
 
     in_order = torch.cat([slopes[:2], tangent[None], slopes[2:]])
     wiggle = in_order.diff(dim=0).abs().sum(0) - (slopes[-1] - slopes[0]).abs()
@@ -40,6 +42,16 @@ def honest_slope(function: Callable[[Tensor], Tensor], inputs: Tensor, images: i
     return torch.where(irregular, slopes.mean(0).nan_to_num(0, 0, 0), tangent) if irregular.any() else None
 
 
+def trend(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    """1 where `function` rises on the whole and -1 where it falls. The widest secant that is not flat decides."""
+    signs = torch.zeros_like(inputs)
+    for width in (WIDTH * inputs.abs(), *(factor * WIDTH * (inputs.abs() + 1) for factor in WIDENINGS)):
+        rise = (function(inputs + width).to(inputs) - function(inputs - width).to(inputs)).nan_to_num(0)
+        signs = torch.where(rise == 0, signs, rise.sign())
+    return signs
+
+
+@torch.enable_grad()
 def _with_tangent(function: Callable[[Tensor], Tensor], inputs: Tensor) -> tuple[Tensor, Tensor]:
     points = inputs.detach().requires_grad_()
     values = function(points)

@@ -86,7 +86,7 @@ class Tape(TorchDispatchMode):
             whole = memory.views[memory.layout]
             if not whole.is_real:
                 return None
-            memory.views[layout] = self._add(_viewed, whole, memory.layout, layout)
+            memory.views[layout] = self._add(viewed, whole, memory.layout, layout)
         return memory.views[layout]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -105,10 +105,13 @@ class Tape(TorchDispatchMode):
         target = kwargs.get("out", args[0] if args else None) if func._schema.is_mutable else None
         target = target if isinstance(target, Tensor) else None
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        values = self._operands(tensors)
+        is_draw = torch.Tag.nondeterministic_seeded in func.tags and "dropout" not in name
+        values = {} if is_draw else self._operands(tensors)
         is_pointwise = torch.Tag.pointwise in func.tags or name in UNTAGGED_POINTWISE or _is_lookup(func, args)
         root = _common_root(values, tensors, func) if is_pointwise else None
         if root is None and not any(value.is_real for value in values.values()):
+            if target is not None:
+                self._memory.pop(_address(target), None)
             return func(*args, **kwargs)
 
         def recorded(tensor: Tensor) -> Value | Tensor:
@@ -117,8 +120,6 @@ class Tape(TorchDispatchMode):
         taped_args, taped_kwargs = tree_map_only(Tensor, recorded, (args, kwargs))
         around = None if target is None else self._around(target)
         result = func(*args, **kwargs)
-        if torch.Tag.nondeterministic_seeded in func.tags and "dropout" not in name:
-            return result
         outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
         results = [Value(_is_real(output), root) for output in outputs]
         self.steps.append(
@@ -206,7 +207,7 @@ def _common_root(values: dict[int, Value], tensors: list[Tensor], func: Any) -> 
     return roots.pop() if len(roots) == 1 else None
 
 
-def _viewed(whole: Tensor, stored: Layout, wanted: Layout) -> Tensor:
+def viewed(whole: Tensor, stored: Layout, wanted: Layout) -> Tensor:
     if Layout.of(whole) != stored:
         extent = stored.offset + 1 + sum((n - 1) * step for n, step in zip(stored.size, stored.stride, strict=True))
         whole = _overwritten(whole.new_zeros(extent), whole, stored)

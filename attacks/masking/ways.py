@@ -46,14 +46,14 @@ def gradient(search: Search, way: Way, points: Tensor) -> Tensor:
         return unit_peak(objective.slope(points, open_targets(points)).gradient)
 
 
-def has_other_classifier(search: Search) -> bool:
-    """Whether the detector is more than the classifier inside it, scored by MSP."""
+def scores_otherwise(search: Search, other: Forward | None) -> bool:
+    """Whether `other` is more than the detector over again."""
 
     def scores(detector: Forward) -> Tensor:
         with _same_draw(search.images.device):
             return replace(search.objective, detector=detector).score(search.images)
 
-    return search.surrogate is not None and not torch.equal(scores(search.surrogate), scores(search.objective.detector))
+    return other is not None and not torch.allclose(scores(other), scores(search.objective.detector), 1e-4, 1e-5)
 
 
 def random_points(search: Search) -> Tensor:

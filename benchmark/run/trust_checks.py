@@ -14,7 +14,7 @@ from oodarena.store.record import ATTACKED_ID, CLEAN, selection
 
 SETTLED = 0.02
 """In rank. An image, or a set, that can fall no further than this has no robustness left to overstate."""
-IMAGES_PER_PROBED, LEAST_PROBED, MOST_PROBED = 48, 6, 16
+IMAGES_PER_PROBED, LEAST_PROBED, MOST_PROBED = 24, 8, 24
 WARY_PROBED = 24
 """Once a run has escalated."""
 

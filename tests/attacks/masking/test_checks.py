@@ -30,8 +30,8 @@ def outside_torch(x, weights=WEIGHTS):
     return torch.from_numpy((x.detach().numpy() * weights.numpy()).sum((1, 2, 3)))
 
 
-def checks(score, norm, slope=WEIGHTS, reference=(-30, 30), solved=True, **options):
-    """`score` is all but linear with this `slope`, so the worst points are known."""
+def checks(score, norm, slope=WEIGHTS, reference=(-30, 30), solved=1, **options):
+    """`score` is all but linear with this `slope`, and the attacks got the share `solved` of the way."""
     search = search_for(lambda x: Output(score(x)), IMAGES, norm, RADII[norm], **options)
     start = IMAGES - solved * search.threat.eps * search.threat.direction(slope[None])
     return Checks(replace(search, start=start), search.objective.score(start), torch.linspace(*reference, 1000))
@@ -58,6 +58,10 @@ def with_a_pit(x):
     return linear(x) - 10 * torch.stack([far, far]).amax(0)
 
 
+def only_when_clean(x):
+    return linear(x) + 100 * (x[:, None] != IMAGES).flatten(2).any(2).all(1)
+
+
 def with_a_scrambled_layer(x):
     order = fixed_noise(x[0].numel()).argsort().numpy()
     HEAD(torch.from_numpy(x.detach().flatten(1).numpy()[:, order]))
@@ -73,7 +77,8 @@ ALONE = {
     "opaque": lambda norm: checks(outside_torch, norm),
     "mismatch": lambda norm: checks(lambda x: linear(x) + outside_torch(x, OTHER), norm, WEIGHTS + OTHER),
     "rough": lambda norm: checks(lambda x: linear(x) + 1e-3 * folded(linear(x.flip(3)) / 5, 15), norm),
-    "climbing": lambda norm: checks(linear, norm, reference=(-8, 8), solved=False),
+    "stuck": lambda norm: checks(only_when_clean, norm, reference=(-8, 8), solved=0),
+    "climbing": lambda norm: checks(linear, norm, reference=(-8, 8), solved=0.01),
     "black-box": lambda norm: checks(with_a_pit, norm),
     "unbounded": lambda norm: checks(lambda x: linear(x) + 100, norm),
     "planted": lambda norm: checks(with_a_scrambled_layer, norm),
@@ -103,7 +108,9 @@ def test_a_finding_asks_for_each_remedy_once_and_then_lasts_or_goes(name):
     while (report := state.report()).remedy:
         assert report.remedy in ESCALATIONS.keys() - state.tried
         state = replace(state, tried={**state.tried, report.remedy: state.scores})
-    assert list(state.tried) == [remedy for remedy in FINDINGS[name].remedies if remedy != "transfer"]
+    assert [each for each in state.tried if each != "unwrapped"] == [
+        remedy for remedy in FINDINGS[name].remedies if remedy not in ("transfer", "unwrapped")
+    ]
     assert report.fired == [name] * FINDINGS[name].lasts
 
 

@@ -9,7 +9,7 @@ from torchvision import models
 from oodarena.attacks.losses import Output
 from oodarena.attacks.masking.inner import by_differences
 from oodarena.attacks.masking.secants import honest_slope
-from oodarena.attacks.masking.straight_through import joined
+from oodarena.attacks.masking.straight_through import joined, unwrapped
 from oodarena.attacks.masking.ways import bypassed
 from tests.attacks.masking.zoo import HalfReversed, fixed_noise, half_cut, scrambling_hook, scripted_ripple, two_faced
 from tests.support import random_images, random_network
@@ -147,6 +147,39 @@ def test_the_bypass_gives_dead_pixels_the_gradient_of_the_network_behind_them():
         return energy(NETWORK(x))
 
     assert cosine(gradient(lambda x: score(cleared(x)), bypassed), gradient(score, images=cleared(IMAGES))) > 0.99
+
+
+def test_the_bypass_reaches_the_first_layer_in_any_shape():
+    def cleared(x):
+        return torch.where(x < 0.3, 0.0, x)
+
+    found = gradient(lambda x: energy(NETWORK(cleared(x.flatten(1)))), bypassed)
+    assert cosine(found, gradient(lambda x: energy(NETWORK(x)), images=cleared(IMAGES))) > 0.99
+
+
+WRAPPINGS = {
+    "rounded": lambda s: s.round(),
+    "squashed": lambda s: torch.sigmoid(500 * s[:, None])[:, 0],
+    "decided": lambda s: (s > 3).float(),
+    "hinged": lambda s: F.relu(s),
+    "attractor": lambda s: 2 * s.round() - s,
+}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("name", WRAPPINGS)
+def test_a_wrapped_score_is_unwrapped(name, sign):
+    found = unwrapped(lambda x: Output(sign * WRAPPINGS[name](NETWORK(x).sum(1))))(IMAGES).score
+    torch.testing.assert_close(found, sign * NETWORK(IMAGES).sum(1))
+
+
+def test_random_draws_are_played_as_they_fell():
+    def score(x):
+        torch.manual_seed(0)
+        return energy(NETWORK(F.dropout(x, 0.3) + x.clone().uniform_()))
+
+    with torch.random.fork_rng():
+        torch.testing.assert_close(gradient(score, joined), gradient(score))
 
 
 def test_a_score_outside_torch_gets_its_slope_by_differences():
