@@ -9,12 +9,12 @@ from torch import Tensor
 from oodarena.attacks.losses import Output
 from oodarena.detectors.bounds.graph import Graph, Node
 from oodarena.detectors.bounds.logits import msp_log_odds, reject_log_odds
-from oodarena.detectors.bounds.tracing import tracing
+from oodarena.detectors.bounds.tracing import agree, tracing
 from oodarena.detectors.bounds.units import Unboundable, Units
 
 SCORE, MSP = "score", "msp"
 """The graph's outputs. MSP is there, as log((1 - MSP) / MSP), if the detector has logits that can be bounded."""
-FROM_DIFFERENCES = {"msp": msp_log_odds, "reject": reject_log_odds}
+FROM_DIFFERENCES = ("msp", "reject")
 
 
 def graph_of(forward: Callable[[Tensor], Output], score: str, sample: Tensor) -> Graph:
@@ -33,16 +33,16 @@ def graph_of(forward: Callable[[Tensor], Output], score: str, sample: Tensor) ->
 def _traced(forward: Callable[[Tensor], Output], score: str, images: Tensor) -> Graph:
     with tracing(images) as units:
         output = forward(images)
-    if score in FROM_DIFFERENCES and output.logits is not None:
-        logits = _read(units, output.logits)
-        outputs = {SCORE: FROM_DIFFERENCES[score](logits, output.classes)}
-    else:
-        outputs = {SCORE: _read(units, output.score)}
-    if score == "msp" and output.logits is not None:
-        outputs[MSP] = outputs[SCORE]
-    elif output.logits is not None:
+    outputs: dict[str, Node] = {}
+    if output.logits is not None:
         with suppress(ValueError):
             outputs[MSP] = msp_log_odds(_read(units, output.logits), output.classes)
+        if score in FROM_DIFFERENCES:
+            logits = _read(units, output.logits)
+            node = outputs.get(MSP) if score == "msp" else reject_log_odds(logits, output.classes)
+            if node and agree(node.sample, output.score):  # A user's own score may bear the same name.
+                outputs[SCORE] = node
+    outputs[SCORE] = outputs.get(SCORE) or _read(units, output.score)
     return Graph.of(outputs)
 
 

@@ -162,7 +162,7 @@ class Tracer(TorchDispatchMode):
             self.units.write_unknown(result, earlier or f"numbers of type {result.dtype}")
         elif isinstance(plan, Tensor):
             self.units.write(result, plan)
-        elif _agree(plan.sample, result):
+        elif agree(plan.sample, result):
             plan.sample = result.reshape(plan.sample.shape).to(plan.sample, copy=True)
             self.units.write(result, self.units.enrol(plan))
         else:
@@ -201,7 +201,7 @@ def _tensors(nested: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
 
 
-def _agree(ours: Tensor, theirs: Tensor) -> bool:
+def agree(ours: Tensor, theirs: Tensor) -> bool:
     """Guards against a rule that misreads an operation."""
     if ours.numel() != theirs.numel():
         return False

@@ -146,3 +146,13 @@ def test_built_in_networks_are_bounded_in_the_work_of_four_passes_or_less(arch):
             box = intervals.outputs(images)["score"]
         assert bounding.get_total_flops() <= 4 * one_pass.get_total_flops()
         assert ((box.lower <= scores) & (scores <= box.upper)).all()
+
+
+def test_a_score_that_only_bears_the_name_msp_is_traced_itself():
+    def forward(images):
+        logits = NETWORK(images)
+        return Output(-(logits / 5).softmax(1).amax(1), logits, 4)
+
+    images = random_images(2)
+    box = both_bounds(forward, images, ball("linf", 1e-5), "msp")[0]["score"]
+    torch.testing.assert_close(box.lower, forward(images).score, atol=1e-3, rtol=0)
