@@ -1,6 +1,5 @@
 """A network and some scores, as one detector for each score."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -17,6 +16,7 @@ from oodarena.detectors.networks.build import PixelInput
 from oodarena.detectors.networks.names import Normalization
 from oodarena.loading.choice import DetectorChoice
 from oodarena.loading.class_counts import real_classes
+from oodarena.loading.folding import fold_batch_norms
 from oodarena.loading.inspection import inspect_pass
 from oodarena.loading.interpretation import Clues, find_features, find_logits
 from oodarena.loading.models import Model, load_model
@@ -25,6 +25,7 @@ from oodarena.loading.plug_ins import OWN_SCORE, despite_changes_in_place
 from oodarena.loading.readings import TwoReadings
 from oodarena.loading.scores import Score, find_score
 from oodarena.loading.setting import Setting
+from oodarena.loading.sharing import SharedPasses
 from oodarena.loading.survey import Survey, is_log_softmax, is_softmax
 from oodarena.loading.trained import reading_of
 from oodarena.loading.user_code import running
@@ -44,6 +45,7 @@ class LoadedClassifier:
         self.rejects = self.reading.reject_classes > 0 or any(score.text == "reject" for score in self.scores)
         self.pixels = PixelInput(model.network, model.normalization, channels_last=not model.is_users)
         self.pixels.to(sample.device, torch.float32).eval().requires_grad_(False)
+        self.about = _about(model)
         self.survey = Survey(self.pixels, sample)
         self.reader = self._reader()
         self.seen = inspect_pass(self._unread, self.survey.images)
@@ -60,7 +62,9 @@ class LoadedClassifier:
         self.identity = {"weights": self.seen.weights, "model code": code, "classes": str(self.classifier.classes)}
         self._fitted = cache(self._fit)
         self._used: dict[str, str] = {}
-        self._clean_passes: dict[bytes, tuple[Tensor | None, Tensor | None]] = {}
+        self._clean_pass = SharedPasses(self.classifier, keeps_all=len(self.scores) > 1)
+        if model.may_be_folded and not choice.features:
+            fold_batch_norms(self.pixels, sample[:1])
 
     def _unread(self, images: Tensor) -> object:
         with running("the model"):
@@ -123,14 +127,6 @@ class LoadedClassifier:
         features, self._used["training images"] = self._fitted()
         return features
 
-    def _shared_pass(self, images: Tensor) -> Pass:
-        """Remembered, so that several scores share one pass over the clean images."""
-        key = hashlib.sha256(images.cpu().contiguous().numpy().data).digest()
-        if key not in self._clean_passes:
-            self._clean_passes[key] = self.reader(images, self.classifier.reads_features)
-        logits, features = (None if part is None else part.clone() for part in self._clean_passes[key])
-        return Pass(self.classifier, images, logits, features)
-
     def detectors(self) -> list[Detector]:
         if self._gives_its_own_score:
 
@@ -156,7 +152,7 @@ class LoadedClassifier:
         forward = _scored(classifier.run, scorer, classifier.classes)
         with torch.no_grad():
             forward(classifier.sample[:2])  # Whatever the score lacks shows now.
-        clean_forward = _scored(self._shared_pass, scorer, classifier.classes) if len(self.scores) > 1 else forward
+        clean_forward = _scored(self._clean_pass, scorer, classifier.classes)
         detector = self._detector(score.text, forward, clean_forward, score.is_users)
         own = {"score": digest(*score.identity, self.choice.features), **self._used}
         options = {"scores": [score.recorded]} if self.choice.scores else {}
@@ -175,7 +171,7 @@ class LoadedClassifier:
             self.seen.bytes_per_image,
             self.classifier.head or (self.seen.head if self.reader.logits else None),
             family=card.family if card else None,
-            about=_about(model),
+            about=self.about,
             notes=[f"training is unfinished, at update {card.updates}"] if card and not card.finished else [],
             taken=self._taken(),
             doubts=self._doubts(),

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -64,7 +65,8 @@ def _recording_code(codes: dict[CodeType, dict[str, Any]]) -> Iterator[None]:
     try:
         yield
     finally:
-        sys.setprofile(profiler)
+        # cProfile leaves an object here that is no function.
+        getattr(profiler, "enable", partial(sys.setprofile, profiler))()
 
 
 @torch.no_grad()

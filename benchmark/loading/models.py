@@ -33,6 +33,7 @@ class Model:
     source: str = ""
     """The fingerprint of the user's files that built it."""
     is_users: bool = False
+    may_be_folded: bool = False
     classes: int | None = None
     """As its card or its hub says. A backbone has 0."""
     features: str | None = None
@@ -91,7 +92,7 @@ def _from_hub(hub: Hub, name: str, shape: tuple[int, ...], tensors: dict[str, Te
     normalization = hub.preprocessing.normalization
     fits = normalization is None or len(normalization.mean) in (1, shape[0])
     require(fits, f"{name} takes images of {hub.preprocessing.shape[0]} channels; give --size without channels")
-    return Model(network, name, normalization, classes=classes, features=features)
+    return Model(network, name, normalization, may_be_folded=True, classes=classes, features=features)
 
 
 def _users_module(given: Any) -> tuple[nn.Module, str]:

@@ -55,7 +55,7 @@ def preflight(detector: Detector, inputs: Inputs, batcher: Batcher, device: torc
     )
     objective = Objective(detector.forward, batcher=batcher)
     with torch.no_grad():
-        outputs = batcher.map(lambda rows: detector.forward(id_images[rows]), len(id_images))
+        outputs = batcher.map(lambda rows: detector.clean_forward(id_images[rows]), len(id_images))
     id_scores, ood_scores = torch.cat([output.score for output in outputs]), objective.score(ood_images)
     scores = torch.cat([id_scores, ood_scores])
     require(
