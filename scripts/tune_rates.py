@@ -1,4 +1,4 @@
-"""Give every method the same tuning for `cifar10-lite`: two learning rates, in a short and cheap rehearsal.
+"""Give the methods that share a recipe the same tuning for `cifar10-lite`: two learning rates, in a short rehearsal.
 
 Only training images are used. The rate with the higher sum of accuracy and worst-case AUC on the held-out ones wins.
 """
@@ -13,7 +13,7 @@ import pandas as pd
 
 from oodarena import evaluate, train
 from oodarena.data.sources import load_images
-from oodarena.detectors.methods import METHODS
+from oodarena.training.recipe import TUNED_RATES
 
 RATES = (0.01, 0.03)
 HELD_OUT_ID, HELD_OUT_OUTLIERS = 5000, 256
@@ -30,7 +30,7 @@ def rehearsals(work: Path) -> Iterator[dict[str, Any]]:
     images, outliers = load_images("cifar10-train", "ID"), load_images("tinyimagenet-train", "outliers")
     kept, held_out = images[HELD_OUT_ID:], images[:HELD_OUT_ID]
     data = {"id_train": (kept.levels(), kept.labels), "outliers": outliers[HELD_OUT_OUTLIERS:].levels()}
-    for method, rate in product(METHODS, RATES):
+    for method, rate in product(TUNED_RATES["small", "cifar10-lite"], RATES):
         label = f"{method}-{rate}"
         run = evaluate(
             checkpoint=train(method, "cifar10-lite", out=work, label=label, learning_rate=rate, **REHEARSAL, **data),

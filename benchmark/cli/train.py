@@ -41,6 +41,13 @@ def recipe_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--id-train", metavar="PATH", help="Your own labelled ID images.")
 @click.option("--outliers", metavar="PATH", help="Your own outliers.")
 @click.option("--size", metavar="SIDE|HxW|CxHxW", help="Resize and crop the images to this.")
+@click.option(
+    "--checkpoint", metavar="FILE", help="For prood and atd: wrap this trained classifier instead of training one."
+)
+@click.option("--checkpoint-key", metavar="NAME", help="Which of several state dicts in that file.")
+@click.option(
+    "--model", metavar="FILE.py:FUNCTION", help="For prood and atd: a function that returns the classifier to wrap."
+)
 @click.option("--out", metavar="PATH", help="A .safetensors file or a folder. Default: checkpoints/SUITE.")
 @click.option("--label", help="The file's name in that folder.")
 @click.option("--overwrite", is_flag=True, help="Replace weights that another recipe made.")

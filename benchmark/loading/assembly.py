@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from oodarena.base.errors import refusing, require
 from oodarena.base.hardware import seeded
 from oodarena.detectors.methods.method import Method
 from oodarena.detectors.networks.build import PixelInput
 from oodarena.detectors.networks.names import Normalization, parse_normalization
-from oodarena.loading.methods import bound
+from oodarena.loading.methods import bound, given
 from oodarena.loading.networks import built_network
+from oodarena.loading.outputs import OUTPUT, as_logits, tensors_in
 from oodarena.loading.references import is_plug_in
 from oodarena.loading.weights import Card
 
@@ -43,9 +44,23 @@ def own_network(method: Method, card: Card, arch: Any) -> nn.Module:
 def joined(method: Method, card: Card, network: nn.Module, stages: Mapping[str, nn.Module]) -> nn.Module:
     if method.join is None:
         return network
+    network = returning_logits(network) if card.has_own_layers else network
     adapted = {name: PixelInput(stage, _between(card, card.stages[name])) for name, stage in stages.items()}
     with seeded(card.recipe["seed"] + 1, CPU):
-        return bound(method.join, card.settings | adapted)(network)
+        return bound(method.join, given(card) | adapted)(network)
+
+
+def returning_logits(network: nn.Module) -> nn.Module:
+    """Makes a network of the user's return a bare tensor, with no change to the names of its weights."""
+
+    def logits_alone(module: nn.Module, inputs: tuple[Tensor], returned: Any) -> Tensor:
+        found = dict(tensors_in(returned))
+        names = [name for name in found if name == f"{OUTPUT}.logits"] or list(found)
+        require(len(names) == 1, f"the network returns {', '.join(names) or 'no tensor'}; make it return its logits")
+        return as_logits(found[names[0]], len(inputs[0]))
+
+    network.register_forward_hook(logits_alone)
+    return network
 
 
 def normalization_of(card: Card) -> Normalization | None:

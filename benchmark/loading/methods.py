@@ -50,6 +50,10 @@ def find_method(given: Any) -> NamedMethod:
     return NamedMethod(name, method, plug_in.settings, plug_in.code)
 
 
+def as_typed(given: Any, name: str) -> str:
+    return given if isinstance(given, str) else f"<the Python object {name}>"
+
+
 def require_built_in_score(score: str, subject: str) -> None:
     """Weights name their score, and must not name code."""
     require_choice(f"score of {subject},", split_settings(score)[0], SCORES)
@@ -59,7 +63,12 @@ def default_settings(method: Method) -> dict[str, Any]:
     """The keyword parameters of its functions, each with its default or `REQUIRED`."""
     functions = [function for function in (method.loss, method.join) if function]
     found = {name: default for function in functions for name, default in _keywords(function).items()}
-    return {name: default for name, default in found.items() if name not in method.stages}
+    return {name: default for name, default in found.items() if name not in (*method.stages, "shape", "classes")}
+
+
+def given(card: Card) -> dict[str, Any]:
+    """What a method's functions can ask for by the names of their parameters, apart from its stages."""
+    return card.settings | {"shape": tuple(card.shape), "classes": card.classes}
 
 
 def bound(function: Callable[..., T], values: Mapping[str, Any]) -> Callable[..., T]:

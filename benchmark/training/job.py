@@ -12,11 +12,11 @@ from oodarena.base.files import holding
 from oodarena.base.hardware import Workers
 from oodarena.base.versions import library_versions
 from oodarena.detectors.networks.build import PixelInput
-from oodarena.loading.assembly import assembled, joined, normalization_of, own_network
-from oodarena.loading.methods import bound, reporting
+from oodarena.loading.assembly import assembled, joined, normalization_of, returning_logits
+from oodarena.loading.methods import bound, given, reporting
 from oodarena.loading.weights import Card, load_weights, save_weights
 from oodarena.training.batches import TrainingData
-from oodarena.training.loop import run_updates
+from oodarena.training.loop import run_updates, seconds_for_each_update
 from oodarena.training.plan import Plan
 from oodarena.training.trainer import Trainer
 
@@ -44,8 +44,9 @@ class Job:
         recipe, data = plan.recipe.for_card(), dict(self.data.fingerprints)
         if not plan.uses_outliers:
             data.pop("outliers", None)
-        if plan.wrapped:
+        if not plan.learns:
             recipe = {name: recipe[name] for name in ("arch", "normalize", "reject_classes", "seed")}
+        if plan.wrapped:
             data["classifier"] = plan.wrapped.fingerprint
         return Card(
             plan.name,
@@ -76,12 +77,12 @@ def run_job(job: Job, wait: bool = False) -> Weights:
             return saved
         plan, card = job.plan, saved[1] if saved else job.card()
         with reporting(card):
-            own = plan.wrapped.network if plan.wrapped else own_network(plan.method, card, plan.arch)
-            if plan.recipe.id_only_epochs and not saved and not plan.wrapped:
+            own = plan.own_network(card)
+            if plan.recipe.id_only_epochs and not saved:
                 _start_from(own, run_job(job.stage("id-only", plan.id_only_stage()), wait=True)[0])
             stages, card = _finished_stages(job, card)
             network = joined(plan.method, card, own, stages)
-            if not plan.wrapped:
+            if plan.learns:
                 trainer = _trainer(job, card, network, stages)
                 if saved:
                     trainer.restore(saved[0])
@@ -93,20 +94,42 @@ def run_job(job: Job, wait: bool = False) -> Weights:
         return network.state_dict(), card
 
 
+def seconds_left(job: Job, counted: set[str]) -> float:
+    """From a few updates of each unfinished stage, on a network that is thrown away."""
+    saved, card, plan = job.workers.share(lambda: _saved_progress(job)), job.card(), job.plan
+    if (saved and saved[1].finished) or card.key in counted:
+        return 0
+    counted.add(card.key)
+    earlier = plan.stages | ({"id-only": plan.id_only_stage()} if plan.recipe.id_only_epochs and not saved else {})
+    seconds = sum(seconds_left(job.stage(name, stage), counted) for name, stage in earlier.items())
+    if not plan.learns:
+        return seconds
+    with reporting(card):
+        stages = {name: _frozen(stage, card.stages[name]) for name, stage in plan.stages.items()}
+        network = joined(plan.method, card, plan.own_network(card), stages)
+        trainer = _trainer(replace(job, compile=False), card, network, stages)
+        return seconds + seconds_for_each_update(trainer) * (trainer.total_updates - (saved[1].updates if saved else 0))
+
+
+def _frozen(plan: Plan, card: Card) -> nn.Module:
+    return assembled(plan.method, card, plan.arch).requires_grad_(False)
+
+
 def _finished_stages(job: Job, card: Card) -> tuple[dict[str, nn.Module], Card]:
     """Their frozen networks, and `card` with their logs."""
     networks, cards = {}, {}
     for name, plan in job.plan.stages.items():
         tensors, cards[name] = run_job(job.stage(name, plan), wait=True)
-        networks[name] = assembled(plan.method, cards[name], plan.arch).requires_grad_(False)
+        networks[name] = _frozen(plan, cards[name])
         networks[name].load_state_dict(tensors)
     return networks, replace(card, stages=cards)
 
 
 def _trainer(job: Job, card: Card, network: nn.Module, stages: dict[str, nn.Module]) -> Trainer:
-    method = replace(job.plan.method, loss=bound(job.plan.method.loss, card.settings))
+    method = replace(job.plan.method, loss=bound(job.plan.method.loss, given(card)))
     helpers = {name: PixelInput(stage, normalization_of(card.stages[name])) for name, stage in stages.items()}
     channels_last = not card.has_own_layers
+    network = returning_logits(network) if card.has_own_layers else network
     trainer = Trainer(network, method, job.plan.recipe, job.data, job.classes, job.workers, helpers, channels_last)
     if job.compile:
         trainer.model.compile()

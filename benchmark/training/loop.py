@@ -50,6 +50,18 @@ def run_updates(trainer: Trainer, card: Card, resume_path: Path, title: str, qui
     return card
 
 
+def seconds_for_each_update(trainer: Trainer) -> float:
+    """The quickest of a few, since the first is always slow. The last updates do all that a method ever does."""
+
+    def timed(back: int) -> float:
+        began = time.monotonic()
+        trainer.update(max(trainer.total_updates - back, 0))
+        trainer.epoch_loss.item()  # Waits for a GPU.
+        return time.monotonic() - began
+
+    return min(map(timed, (3, 2, 1)))
+
+
 def _require_finite(resume_path: Path, update: int, is_finite: bool) -> None:
     if not is_finite:
         kept = f"The last good checkpoint is {resume_path}. " if resume_path.exists() else ""

@@ -3,6 +3,7 @@
 torch's own takes only matrices, and works in bfloat16, which is slow on CPUs that lack it.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -26,13 +27,17 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.SGD):
-    """Filters take orthogonalised Nesterov steps, and all other parameters SGD's."""
+    """Filters and `matrices` take orthogonalised Nesterov steps, and all other parameters SGD's."""
+
+    def __init__(self, *arguments: Any, matrices: Collection[Tensor] = (), **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.matrices = set(matrices)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for weight in group["params"]:
-                if weight.ndim == 4 and weight.grad is not None:
+                if (weight.ndim == 4 or weight in self.matrices) and weight.grad is not None:
                     self._step_filters(weight, group["lr"], group["momentum"])
                     weight.grad = None  # SGD passes over what has no gradient.
         return super().step(closure)

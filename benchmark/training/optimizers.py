@@ -18,8 +18,11 @@ def new_optimizer(network: nn.Module, method: Method, recipe: Recipe) -> Optimiz
     learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
     if recipe.optimizer == "adam":
         return AdamW(learning, recipe.learning_rate, (recipe.momentum, 0.999), weight_decay=recipe.weight_decay)
-    kind = Muon if recipe.optimizer == "muon" else SGD
-    return kind(learning, recipe.learning_rate, recipe.momentum, weight_decay=recipe.weight_decay)
+    if recipe.optimizer == "sgd":
+        return SGD(learning, recipe.learning_rate, recipe.momentum, weight_decay=recipe.weight_decay)
+    dense = [layer.weight for layer in network.modules() if isinstance(layer, nn.Linear)]
+    matrices = dense if recipe.optimizer == "muon-dense" else []
+    return Muon(learning, recipe.learning_rate, recipe.momentum, weight_decay=recipe.weight_decay, matrices=matrices)
 
 
 def optimizer_state(optimizer: Optimizer, network: nn.Module) -> dict[str, Tensor]:

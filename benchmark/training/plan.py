@@ -4,13 +4,19 @@ import math
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from torch import nn
+
 from oodarena.base.errors import require, require_choice
 from oodarena.base.radius import parse_fraction
 from oodarena.data.suites import Suite
 from oodarena.detectors.methods import load_method
 from oodarena.detectors.methods.method import Method
-from oodarena.loading.methods import METHOD_CODE, NETWORK_CODE, REQUIRED, default_settings, find_method
+from oodarena.detectors.networks.names import Normalization
+from oodarena.loading.assembly import own_network
+from oodarena.loading.hubs.names import find_hub
+from oodarena.loading.methods import METHOD_CODE, NETWORK_CODE, REQUIRED, as_typed, default_settings, find_method
 from oodarena.loading.networks import network_plug_in
+from oodarena.loading.weights import Card
 from oodarena.training.recipe import Recipe, preset_recipe
 from oodarena.training.wrapping import Wrapped
 
@@ -39,20 +45,33 @@ class Plan:
     def uses_outliers(self) -> bool:
         return self.method.uses_outliers or any(stage.uses_outliers for stage in self.stages.values())
 
+    @property
+    def learns(self) -> bool:
+        """Whether anything is left to train once the stages are done."""
+        return not (self.wrapped and self.stages)
+
+    def own_network(self, card: Card) -> nn.Module:
+        return self.wrapped.network if self.wrapped else own_network(self.method, card, self.arch)
+
+    def around(self, wrapped: Wrapped) -> "Plan":
+        recipe = replace(self.recipe, arch=wrapped.arch, normalize=_as_option(wrapped.normalization), id_only_epochs=0)
+        return replace(self, recipe=recipe, wrapped=wrapped, needs=self.needs | wrapped.needs)
+
     def id_only_stage(self) -> "Plan":
-        """The loss plays no part in it, so the user's code counts only where it builds the network."""
-        builds = self.recipe.arch in self.method.architectures
+        """The method's code counts only where it takes part, so that other methods can share the result."""
+        own_loss, builds = self.method.id_only_loss, self.recipe.arch in self.method.architectures
+        plain = replace(load_method("plain"), architectures=self.method.architectures)
         return Plan(
-            "plain",
-            replace(load_method("plain"), architectures=self.method.architectures),
-            self.recipe.id_only_stage(),
+            f"{self.name}.id-only" if own_loss else "plain",
+            replace(plain, loss=own_loss or plain.loss),
+            self.recipe.id_only_stage(attacks=bool(own_loss)),
             arch=self.arch,
-            code={role: code for role, code in self.code.items() if builds or role != METHOD_CODE},
+            code={role: code for role, code in self.code.items() if builds or own_loss or role != METHOD_CODE},
             needs={option: code for option, code in self.needs.items() if builds or option != "--detector"},
         )
 
 
-def plan_for(detector: Any, preset: str, suite: Suite, options: dict[str, Any], wrapped: Wrapped | None = None) -> Plan:
+def plan_for(detector: Any, preset: str, suite: Suite, options: dict[str, Any], wraps: bool = False) -> Plan:
     """`options` are fields of the `Recipe`, or else the method's own settings."""
     found = find_method(detector)
     changes = {name: value for name, value in options.items() if name in RECIPE_FIELDS}
@@ -60,21 +79,27 @@ def plan_for(detector: Any, preset: str, suite: Suite, options: dict[str, Any], 
     planner = Planner(preset, suite)
     if found.code:
         planner = replace(planner, method_code=found.code, method_text=as_typed(detector, found.name))
-    if wrapped:
-        require(found.method.can_wrap, f"{found.name} cannot wrap a trained classifier; prood can")
-        changes |= {"arch": wrapped.arch, "normalize": wrapped.normalize}
+    if wraps:
+        require(
+            found.method.can_wrap,
+            f"{found.name} trains its own classifier, so drop --checkpoint and --model; prood wraps a trained one",
+        )
+        changes = {name: value for name, value in changes.items() if name not in OF_THE_NETWORK}
+    elif hub := find_hub(arch := changes.get("arch")):
+        planner = replace(planner, arch=arch, arch_name=arch, network_code=arch)
+        changes.setdefault("normalize", _as_option(hub.preprocessing.normalization))
     elif network := network_plug_in(changes.get("arch", "")):
         name = ":".join([network.name, *(f"{key}={value}" for key, value in network.settings.items())])
         planner = replace(planner, arch=changes["arch"], arch_name=name, network_code=network.code)
         changes["arch"] = name
-    plan = planner.plan(found.name, found.method, changes, settings, only_stages=bool(wrapped))
+    plan = planner.plan(found.name, found.method, changes, settings, only_stages=wraps and bool(found.method.stages))
     said = [f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in settings.items()]
     label = "-".join([plan.name, *sorted(said), *[f"seed{plan.recipe.seed}"] * bool(plan.recipe.seed)])
-    return replace(plan, label=label, wrapped=wrapped, needs=plan.needs | (wrapped.needs if wrapped else {}))
+    return replace(plan, label=label)
 
 
-def as_typed(given: Any, name: str) -> str:
-    return given if isinstance(given, str) else f"<the Python object {name}>"
+def _as_option(normalization: Normalization | None) -> str:
+    return ":".join(",".join(map(str, values)) for values in normalization) if normalization else "none"
 
 
 @dataclass(frozen=True)
@@ -96,12 +121,10 @@ class Planner:
         own = {key: value for key, value in given.items() if key.partition(".")[0] not in method.stages}
         settings = _settings(name, method, tuned, own)
         base = self._base(name, method)
-        recipe = _recipe(base, method, changes)
-        passed_on = {
-            key: value
-            for key, value in changes.items()
-            if key in FOR_EVERY_STAGE or (only_stages and key not in OF_THE_NETWORK)
-        }
+        shared = {key: value for key, value in changes.items() if key in FOR_EVERY_STAGE}
+        # Around a trained classifier only the stages learn, so the options are theirs.
+        kept, passed_on = (shared, changes) if only_stages else (changes, shared)
+        recipe = _recipe(base, method, kept)
         stages = {}
         for stage, inner in method.stages.items():
             inherited = {key: getattr(recipe, key) for key in OF_THE_NETWORK if key not in self._tuned(inner)}

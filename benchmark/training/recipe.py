@@ -25,7 +25,9 @@ class Recipe:
     id_only_epochs: float = setting(0, "Length of a first stage on ID images alone, which all methods share.")
     batch_size: int = setting(128, "ID images in each update, over all workers.")
     outlier_ratio: float = setting(2, "Outliers drawn for each ID image.")
-    optimizer: str = setting("sgd", "sgd, adam (with decoupled decay), or muon for convolutions and SGD for the rest.")
+    optimizer: str = setting(
+        "sgd", "sgd, adam, muon (for convolutions; SGD for the rest) or muon-dense (for dense layers too)."
+    )
     learning_rate: float = setting(0.1, "The starting rate.")
     id_only_learning_rate: float = setting(0.1, "The starting rate of the first stage.")
     milestones: tuple[float, ...] = setting((150, 180), "Epochs at which the rate is divided by 10; '' for a cosine.")
@@ -47,7 +49,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_radius(self.norm, self.eps)
-        require_choice("optimizer", self.optimizer, ("sgd", "muon", "adam"))
+        require_choice("optimizer", self.optimizer, ("sgd", "muon", "muon-dense", "adam"))
         for name, value in vars(self).items():
             for number in value if isinstance(value, tuple) else [value]:
                 is_valid = isinstance(number, str) or (math.isfinite(number) and number >= 0)
@@ -92,14 +94,16 @@ class Recipe:
             return self
         return self.overridden(eps=self.eps * epoch / self.ramp)
 
-    def id_only_stage(self) -> "Recipe":
+    def id_only_stage(self, attacks: bool = False) -> "Recipe":
         """Leaves out what cannot matter without outliers, so that methods and their settings share one result."""
         kept = (
             "arch", "normalize", "batch_size", "optimizer", "momentum", "weight_decay", "crop_padding", "flip",
             "precision", "seed",
         )  # fmt: skip
+        attack = ("norm", "eps", "attack_step", "id_attack_steps") if attacks else ()
         return Recipe(
-            **{name: getattr(self, name) for name in kept},
+            **{name: getattr(self, name) for name in (*kept, *attack)},
+            ramp=self.id_only_epochs / 4 if attacks else 0,
             epochs=self.id_only_epochs,
             learning_rate=self.id_only_learning_rate,
             milestones=self.overridden(epochs=self.id_only_epochs).milestones,

@@ -25,6 +25,10 @@ METHODS = {
     "atom": Entry("atom", "a reject class for mined, attacked outliers", "Chen et al. 2021"),
     "in-out": Entry("in_out", "adversarial training on ID images and outliers", "Augustin et al. 2020"),
     "ours": Entry("diting", "DiTing, also named diting", "Zhou et al. 2024"),
+    "good": Entry("good", "uniform output on whole balls around outliers", "Bitterwolf et al. 2020", certified=True),
+    "prood": Entry("prood", "a certified discriminator beside any classifier", "Meinke et al. 2022", certified=True),
+    "halo": Entry("halo", "steady outputs on attacked ID images and outliers", "arXiv 2502.19755"),
+    "atd": Entry("atd", "an adversarially trained discriminator on robust features", "Azizmalayeri et al. 2022"),
 }
 
 

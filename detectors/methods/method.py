@@ -27,6 +27,8 @@ class Method:
     uses_outliers: bool = True
     mines_outliers: bool = False
     needs_id_only_stage: bool = False
+    id_only_loss: Callable[..., Tensor] | None = None
+    """For the first stage, in place of the plain cross-entropy. It may attack the ID images."""
     architectures: Mapping[str, Architecture] = field(default_factory=dict)
     """Further names for a recipe's `arch`."""
     optimizer: Callable[[nn.Module, float], torch.optim.Optimizer] | None = None
@@ -34,9 +36,9 @@ class Method:
     stages: Mapping[str, "Method"] = field(default_factory=dict)
     """Networks that are trained first, each by a method of its own, and are then frozen."""
     join: Callable[..., nn.Module] | None = None
-    """From the recipe's network and the stages' networks, by name, to the detector. Only what it holds is saved."""
+    """From the recipe's network to the detector. It can ask for each stage's network, `shape` and `classes` by name."""
     can_wrap: bool = False
-    """`join` also takes a trained classifier, which then needs no training."""
+    """`join` also takes a trained classifier, which stays as it is. The stages learn, or without any, `loss`."""
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Changes to the recipe and the settings, under a preset's name or under `PRESET/SUITE`."""
 

@@ -1,7 +1,7 @@
 """One update's images, and the passes that a method's loss can ask for."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,9 @@ class Step:
     @property
     def threat(self) -> Threat:
         return self.attacker.threat
+
+    def with_longer_steps(self, factor: float) -> "Step":
+        return replace(self, attacker=replace(self.attacker, step_size=factor * self.attacker.step_size))
 
     def forward(self, *groups: Tensor) -> tuple[Tensor, ...]:
         """All groups share one pass, so that BatchNorm cannot tell them apart."""

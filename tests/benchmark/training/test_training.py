@@ -1,24 +1,31 @@
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from oodarena import InputError, evaluate, results, train
+from oodarena.api.train import expected_seconds
 from oodarena.base.hardware import Workers
 from oodarena.data.suites import SUITES
 from oodarena.detectors.methods import METHODS, load_method, step
 from oodarena.detectors.networks.build import build_network
+from oodarena.loading.choice import DetectorChoice
 from oodarena.loading.weights import load_weights
-from oodarena.training import loop
+from oodarena.training import job, loop
 from oodarena.training.batches import TrainingData
-from oodarena.training.recipe import SMALL, Recipe, preset_recipe
+from oodarena.training.plan import plan_for
+from oodarena.training.recipe import SMALL
 from oodarena.training.trainer import Trainer
+from oodarena.training.wrapping import wrapped_classifier
 from tests.support import figure, random_images
 
 BRIEF = {"epochs": 2, "id_only_epochs": 1, "id_attack_steps": 2, "outlier_attack_steps": 2, "quiet": True}
+
+SHARING_A_RECIPE = [name for name in METHODS if not load_method(name).presets]
 
 
 class MetaGenerator(torch.Generator):
@@ -45,7 +52,7 @@ def test_the_command_learns_and_its_weights_need_no_other_option(bench, files):
     assert [entry["epoch"] for entry in load_weights(path.strip())[1].log] == [1, 2]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", SHARING_A_RECIPE)
 def test_real_updates_of_the_paper_preset(method):
     images = random_images(8, shape=(3, 32, 32))
     data = {"id_train": (images[:4], np.arange(4)), "outliers": images[4:]}
@@ -53,6 +60,15 @@ def test_real_updates_of_the_paper_preset(method):
     assert (card.updates, card.recipe["arch"], card.recipe["outlier_attack_steps"]) == (2, "wrn-40-4", 20)
     assert len(tensors["fc.weight"]) == 10 + {"ssl": 5, "atom": 1, "ours": 4}.get(method, 0)
     assert tensors["fc.bias"].isfinite().all()
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in SHARING_A_RECIPE])
+def test_real_updates_of_a_methods_own_paper_preset(method):
+    images = random_images(4, shape=(3, 8, 8))
+    data = {"id_train": (images[:2], np.arange(2)), "outliers": images[2:], "size": 8}
+    tensors, card = load_weights(train(method, "cifar10", "paper", epochs=0.2, quiet=True, **data))
+    assert card.updates == 1
+    assert all(tensor.isfinite().all() for tensor in tensors.values())
 
 
 @pytest.mark.parametrize(("method", "optimizer"), [("atom", "sgd"), ("ours", "muon"), ("oe", "adam")])
@@ -110,7 +126,7 @@ def test_the_attack_grows_over_the_ramp_and_then_stays_whole(trained, monkeypatc
 
 
 @pytest.mark.parametrize(("ratio", "outliers"), [(2, 14), (0.5, 4), (0.01, 2)])
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "plain"])
+@pytest.mark.parametrize("name", [name for name in SHARING_A_RECIPE if name != "plain"])
 def test_an_update_draws_its_share_of_outliers_and_never_waits_for_the_device(monkeypatch, name, ratio, outliers):
     """Reading any value of a tensor on the meta device is an error. That device has no generator and no autocast."""
     monkeypatch.setattr(Trainer, "_generator", lambda *_: MetaGenerator())
@@ -134,13 +150,50 @@ def test_a_bad_setting_is_named(refused, option, cause):
     assert cause in refused(f"train --detector oe {option}")
 
 
-@pytest.mark.parametrize(("suite", "precision"), [("fashion", "reduced"), ("cifar10-lite", "auto")])
-@pytest.mark.parametrize("method", METHODS)
-def test_the_shipped_weights_were_trained_with_the_preset(method, suite, precision):
-    _, card = load_weights(results.WEIGHTS / suite / f"{method}.safetensors")
-    preset = preset_recipe("small", suite, method, SUITES[suite].norm, SUITES[suite].eps)
-    own = {"precision": precision, "reject_classes": load_method(method).reject_classes}
-    assert Recipe(**card.recipe | {"milestones": ()}) == replace(preset, **own)
+@pytest.mark.parametrize(
+    "path", sorted(results.WEIGHTS.glob("*/*.safetensors")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_the_shipped_weights_were_trained_with_the_preset(path):
+    def check(card, plan):
+        assert card.settings == plan.settings
+        assert {name: plan.recipe.for_card()[name] for name in card.recipe} == card.recipe
+        for name, stage in plan.stages.items():
+            check(card.stages[name], stage)
+
+    _, card = load_weights(path)
+    options = {"precision": card.recipe["precision"]} if "precision" in card.recipe else {}
+    plan = plan_for(path.stem, "small", SUITES[path.parent.name], options, wraps="classifier" in card.data)
+    if "classifier" in card.data:
+        choice = DetectorChoice(checkpoint=path.with_stem({"prood": "oe", "atd": "in-out"}[path.stem]))
+        plan = plan.around(wrapped_classifier(choice, tuple(card.shape)))
+        assert card.data["classifier"] == plan.wrapped.fingerprint
+    check(card, plan)
+    assert card.finished
+    assert path.stat().st_size <= 1e6
+
+
+def test_auto_precision_is_float32_on_a_processor(trained):
+    auto, full, reduced = (
+        load_weights(trained("plain", id_only_epochs=0, precision=name, label=name))[0]["fc.weight"]
+        for name in ("auto", "float32", "reduced")
+    )
+    assert torch.equal(auto, full)
+    assert not torch.equal(auto, reduced)
+
+
+def test_the_expected_time_counts_each_update_once_and_writes_nothing(trained, fashion, monkeypatch):
+    monkeypatch.setattr(job, "seconds_for_each_update", lambda trainer: loop.seconds_for_each_update(trainer) > 0)
+    expected = partial(expected_seconds, set(), id_train=fashion["train"], outliers=fashion["ood"], **BRIEF)
+    assert [expected("oe"), expected("acet"), expected("oe")] == [10 + 20, 20, 0]
+    assert not list(Path().rglob("*.safetensors"))
+    trained("plain")
+    expected = partial(expected_seconds, id_train=fashion["train"], outliers=fashion["ood"], **BRIEF)
+    assert [expected(set(), "plain"), expected(set(), "oe")] == [0, 20]
+
+
+def test_an_empty_list_of_milestones_gives_a_cosine(bench, files):
+    line = "train --detector plain --preset paper --arch tiny --id-train train.npz --epochs 0.2 --milestones ''"
+    assert load_weights(bench(line).stdout.strip())[1].recipe["milestones"] == []
 
 
 def test_another_recipe_never_overwrites_weights_unasked(trained):
