@@ -1,4 +1,4 @@
-"""Kill `run` and `train` at 50 random moments of their work, and compare each result with an unbroken one."""
+"""Kill `run`, `train` and `sweep` at 75 random moments of their work, and compare each result with an unbroken one."""
 
 import random
 import signal
@@ -15,10 +15,22 @@ from oodarena.store.formats import read_info
 
 KILLS_EACH = 25
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+SWEEP = """
+detector = ["oe", "acet"]
+eps = [0.05, 0.1]
+attacks = "fast"
+n = 16
+force = true
+
+[train]
+outliers = "smooth-noise"
+epochs = 0.5
+outlier-attack-steps = 1
+"""
 
 
 def run_result(folder: Path) -> object:
-    return read_info(folder).files
+    return {path.parent.name: read_info(path.parent).files for path in folder.rglob("run.json")}
 
 
 def training_result(folder: Path) -> object:
@@ -27,8 +39,10 @@ def training_result(folder: Path) -> object:
 
 def survives(line: str, result: Callable[[Path], object], longest_life: float) -> bool:
     def start(folder: Path) -> subprocess.Popen[bytes]:
-        arguments = [sys.executable, "-m", "oodarena", *line.split(), "--out", str(folder)]
-        return subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        folder.mkdir(exist_ok=True)
+        (folder / "sweep.toml").write_text(SWEEP)
+        arguments = [sys.executable, "-m", "oodarena", *line.split()]
+        return subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
 
     name, chance = line.split()[0], random.Random(0)
     start(unbroken := Path(name)).communicate()
@@ -54,10 +68,11 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would hand down an ignored one.
     with tempfile.TemporaryDirectory() as work, chdir(work):
         outcomes = [
-            survives("run --detector ours --attacks race,pgd,cw -n 64 --batch-size 16", run_result, 1),
+            survives("run --detector ours --attacks race,pgd,cw -n 64 --batch-size 16 --out run", run_result, 1),
+            survives("sweep sweep.toml", run_result, 6),
             survives(
                 "train --detector atom --outliers smooth-noise --epochs 3 --id-only-epochs 1 "
-                "--batch-size 256 --outlier-attack-steps 1",
+                "--batch-size 256 --outlier-attack-steps 1 --out .",
                 training_result,
                 5,
             ),

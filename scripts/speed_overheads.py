@@ -14,7 +14,8 @@ from torch.nn.functional import cross_entropy
 
 from oodarena import evaluate
 from oodarena.attacks.registry import ATTACKS
-from oodarena.base.hardware import Workers, choose_device
+from oodarena.base.hardware import choose_device
+from oodarena.base.workers import Workers
 from oodarena.detectors.methods import load_method
 from oodarena.detectors.networks.build import build_network
 from oodarena.run.request import Request

@@ -2,22 +2,19 @@
 
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 import torch
 
-from oodarena.attacks.objective import Batcher, Objective
+from oodarena.attacks.registry import ATTACKS
 from oodarena.attacks.search import Search
-from oodarena.attacks.threats import ball
 from oodarena.base.arrays import Array
-from oodarena.base.hardware import choose_device, describe_device, fitting_batch_size
-from oodarena.run.inputs import detector_choice, load_inputs, open_detectors, resolve_suite
-from oodarena.run.referee import landmarks
+from oodarena.base.hardware import choose_device, describe_device
 from oodarena.run.request import Request
+from oodarena.run.session import Session
+from oodarena.store.record import ID
 
 T = TypeVar("T")
 
@@ -38,13 +35,14 @@ def show(title: str, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def prepared(request: Request) -> tuple[Search, Array]:
-    """A search over the request's pooled OOD images, and the sorted ID scores."""
-    suite, device = resolve_suite(request), choose_device(request.device)
-    inputs, (norm, (eps,)) = load_inputs(request, suite, True), request.threats(suite)
-    (detector,) = open_detectors(detector_choice(request), inputs, device, True, ExitStack())
-    objective = Objective(detector.forward, batcher=Batcher(fitting_batch_size(detector.bytes_per_image, device)))
-    id_scores = np.sort(objective.score(torch.from_numpy(inputs.id.pixels()).to(device)).cpu().numpy())
-    pixels = np.concatenate([images[: request.sample_size(suite)].pixels() for images in inputs.ood.values()])
-    search = Search(objective, ball(norm, eps), torch.from_numpy(pixels).to(device), list(range(len(pixels))))
-    enough, spread = landmarks(id_scores, detector.score)
-    return replace(search, enough=enough, spread=spread), id_scores
+    """The search that a run would give race, on all its OOD images at once, and the ID scores."""
+    with Session(request.device, quiet=True) as session:
+        (series,) = session.series(request)
+    job = series.job(series.challenge.radii[0])
+    referee = job.bench.referee
+    id_column = referee.scorer.column(job.groups[ID])
+    searches = [
+        referee.search(name, "race", ATTACKS["race"], job.groups[name], id_column) for name in series.subject.inputs.ood
+    ]
+    images, seeds = torch.cat([each.images for each in searches]), [seed for each in searches for seed in each.seeds]
+    return replace(searches[0], images=images, seeds=seeds), id_column["score"]

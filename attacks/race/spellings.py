@@ -80,11 +80,11 @@ def _pooling(
     given = (kernel_size, stride or kernel_size, padding, dilation)
     pairs: Any = [(each, each) if isinstance(each, int) else (each[0], each[-1]) for each in given]
     axes: Any = list(zip(*pairs, strict=True))
-    return (
-        Pooling(input, lambda units: F.max_pool2d(units, *pairs, ceil_mode=ceil_mode), axes)
-        if input.ndim == 4
-        else None
+    size, stride, padding, dilation = pairs
+    pooled = partial(
+        F.max_pool2d, kernel_size=size, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode
     )
+    return Pooling(input, pooled, axes) if input.ndim == 4 else None
 
 
 def _adaptive_pooling(input: Tensor, output_size: Any, return_indices: bool = False) -> Kink | None:

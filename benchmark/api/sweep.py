@@ -15,7 +15,7 @@ from oodarena.api.sweeping.naming import named
 from oodarena.api.sweeping.work import Task, Work
 from oodarena.base.errors import require
 from oodarena.base.files import PathLike
-from oodarena.base.toml_files import read_toml
+from oodarena.base.text_files import read_toml
 from oodarena.report.comparison import Comparison
 from oodarena.report.formats import choose_format
 from oodarena.run.session import Session

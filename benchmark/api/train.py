@@ -13,7 +13,8 @@ import torch
 
 from oodarena.base.errors import require
 from oodarena.base.files import file_name
-from oodarena.base.hardware import choose_device, joined_workers
+from oodarena.base.hardware import choose_device
+from oodarena.base.workers import joined_workers
 from oodarena.data.catalogue import EMBEDDED, GENERATED
 from oodarena.data.class_maps import labelled_by
 from oodarena.data.image_set import ImageSet
@@ -96,7 +97,7 @@ class Order:
         if all(part is None for part in (self.checkpoint, self.checkpoint_key, self.model)):
             return None
         path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
-        network = {name: self.settings.get(name) for name in OF_THE_NETWORK}
+        network: dict[str, Any] = {name: self.settings.get(name) for name in OF_THE_NETWORK}
         return DetectorChoice(model=self.model, checkpoint=path, checkpoint_key=self.checkpoint_key, **network)
 
     def path(self, suite: Suite, plan: Plan) -> Path:

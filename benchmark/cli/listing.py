@@ -31,11 +31,7 @@ def list_names() -> None:
         "Attacks (--attacks)": {name: attack.summary for name, attack in ATTACKS.items()},
         "Threats (--threat)": {name: threat.summary for name, threat in THREATS.items()},
         "Scores (--score)": {name: score.summary + "; fitted" * score.fitted for name, score in SCORES.items()},
-        "Networks (--arch)": ARCHITECTURES
-        | {
-            "resnet50, ...": "torchvision's classifiers, by their names there",
-            "timm:NAME, hf:NAME": "pretrained models, from the hub or a folder",
-        },
+        "Networks (--arch)": ARCHITECTURES | {"resnet50, ...": "torchvision's classifiers, by their names there"},
         "Metrics (--metrics)": {name: kind.meaning.format("N") for name, kind in KINDS.items()},
         "Data sets (--id, --ood, --id-train, --outliers)": dict.fromkeys(EMBEDDED, "embedded")
         | dict.fromkeys(GENERATED, "generated")

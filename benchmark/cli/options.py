@@ -22,6 +22,14 @@ def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
     return decorate
 
 
+def option(name: str, metavar: str, help: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(name, metavar=metavar, help=help, **settings)
+
+
+def flag(name: str, help: str) -> Callable[[Command], Command]:
+    return click.option(name, is_flag=True, default=None, help=help)
+
+
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Leave out what the user did not set, so that the defaults live in the Python interface alone."""
     return {name: value for name, value in options.items() if value not in (None, ())}
@@ -44,13 +52,13 @@ def emit(text: str, output: Path | None) -> None:
 model_options = stacked(
     click.option(
         "--detector",
-        metavar="NAME|FILE.py:FUNCTION",
-        help="ours, ssl, acet, atom, in-out, oe, plain, or your own score.",
+        metavar="NAME",
+        help="Such as ours, acet or atom (see `bench list`), or your own score as FILE.py:FUNCTION.",
     ),
     click.option(
         "--checkpoint", metavar="FILE", help="Weights from `bench train`, or a state dict with --arch or --model."
     ),
-    click.option("--model", metavar="FILE.py:FUNCTION", help="A function that returns your classifier."),
+    click.option("--model", metavar="FILE.py:NAME", help="A function that returns your classifier."),
 )
 output_options = stacked(
     click.option("--metrics", multiple=True, metavar="NAME,NAME", help="Such as auc,tpr99,aupr-in; see `bench list`."),

@@ -9,17 +9,19 @@ import click
 from oodarena.attacks.race import DEFAULT_BUDGET
 from oodarena.attacks.registry import ATTACKS, BATTERIES, NORMS, THREATS
 from oodarena.base.options import listed
-from oodarena.cli.options import UNTRUSTED, emit, given, is_first_worker, machine_options, model_options, output_options
+from oodarena.cli.options import (
+    UNTRUSTED,
+    emit,
+    flag,
+    given,
+    is_first_worker,
+    machine_options,
+    model_options,
+    option,
+    output_options,
+)
 from oodarena.cli.sections import Sectioned, section
 from oodarena.report.formats import choose_format
-
-
-def option(name: str, metavar: str, help: str, **settings: Any) -> Any:
-    return click.option(name, metavar=metavar, help=help, **settings)
-
-
-def flag(name: str, help: str) -> Any:
-    return click.option(name, is_flag=True, default=None, help=help)
 
 
 @click.command(cls=Sectioned)
@@ -27,7 +29,7 @@ def flag(name: str, help: str) -> Any:
     "Detector",
     model_options,
     option("--arch", "NAME", "The network: wrn-40-4, resnet50, timm:NAME, hf:NAME, FILE.py:NAME."),
-    option("--score", "NAME[:KEY=VALUE]", "Such as energy or knn:k=10. Several give a run each.", multiple=True),
+    option("--score", "NAME", "Such as energy or knn:k=10. Several give a run each.", multiple=True),
 )
 @section(
     "Images",

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from oodarena.base.radius import parse_fraction
-from oodarena.cli.options import given, is_first_worker, machine_options
+from oodarena.cli.options import flag, given, is_first_worker, machine_options, option
+from oodarena.cli.sections import Sectioned, section
 from oodarena.detectors.methods import METHODS
 from oodarena.training.recipe import PRESETS, Recipe
 
@@ -24,35 +25,37 @@ def recipe_options(command: Callable[..., None]) -> Callable[..., None]:
     }
     for setting in reversed(fields(Recipe)):
         reader, shown = readers.get(setting.type, (epochs, "A,B"))
-        flag = "--" + setting.name.replace("_", "-")
-        command = click.option(flag, type=reader, metavar=shown, help=setting.metadata["help"])(command)
+        command = option(f"--{setting.name.replace('_', '-')}", shown, setting.metadata["help"], type=reader)(command)
     return command
 
 
-@click.command()
-@click.option(
-    "--detector",
-    required=True,
-    metavar="NAME|FILE.py:NAME",
-    help=f"{', '.join(METHODS)}, or your own loss. Its settings go like mine.py:loss:weight=2.",
+@click.command(cls=Sectioned)
+@section(
+    "What to train",
+    option("--detector", "NAME", f"{', '.join(METHODS)}, or your own loss as FILE.py:NAME[:KEY=VALUE].", required=True),
+    option("--suite", "NAME|FILE.toml", "Gives the images and the radius. Default: fashion."),
+    option("--preset", "|".join(PRESETS), "small (the default) suits a CPU; paper needs a GPU."),
 )
-@click.option("--suite", metavar="NAME|FILE.toml", help="Gives the images and the radius. Default: fashion.")
-@click.option("--preset", metavar="|".join(PRESETS), help="small (the default) suits a CPU; paper needs a GPU.")
-@click.option("--id-train", metavar="PATH", help="Your own labelled ID images.")
-@click.option("--outliers", metavar="PATH", help="Your own outliers.")
-@click.option("--size", metavar="SIDE|HxW|CxHxW", help="Resize and crop the images to this.")
-@click.option(
-    "--checkpoint", metavar="FILE", help="For prood and atd: wrap this trained classifier instead of training one."
+@section(
+    "Your own images",
+    option("--id-train", "PATH", "Labelled ID images."),
+    option("--outliers", "PATH", "Outliers."),
+    option("--size", "SIDE|HxW|CxHxW", "Resize and crop the images to this."),
 )
-@click.option("--checkpoint-key", metavar="NAME", help="Which of several state dicts in that file.")
-@click.option(
-    "--model", metavar="FILE.py:FUNCTION", help="For prood and atd: a function that returns the classifier to wrap."
+@section(
+    "A trained classifier, for prood or atd to wrap",
+    option("--checkpoint", "FILE", "Its weights."),
+    option("--checkpoint-key", "NAME", "Which of several state dicts in that file."),
+    option("--model", "FILE.py:NAME", "A function that returns it."),
 )
-@click.option("--out", metavar="PATH", help="A .safetensors file or a folder. Default: checkpoints/SUITE.")
-@click.option("--label", help="The file's name in that folder.")
-@click.option("--overwrite", is_flag=True, help="Replace weights that another recipe made.")
-@machine_options
-@recipe_options
+@section(
+    "Results",
+    option("--out", "PATH", "A .safetensors file or a folder. Default: checkpoints/SUITE."),
+    option("--label", "TEXT", "The file's name in that folder."),
+    flag("--overwrite", "Replace weights that another recipe made."),
+)
+@section("Changes to the preset", recipe_options)
+@section("Machine", machine_options)
 def train(**options: Any) -> None:
     """Train a detector. Repeat the command to resume."""
     from oodarena.api.train import train

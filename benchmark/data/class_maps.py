@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from oodarena.base.errors import InputError, require
+from oodarena.base.text_files import read_text
 from oodarena.data import limits
 from oodarena.data.image_set import ImageSet
 from oodarena.data.labels import NO_LABEL, Labelling
-from oodarena.data.text_files import read_text
 
 NOT_CLASSES = "none"
 NUMBERED_LINES = (r"(?P<number>\d{1,9})[\s,;:.]+(?P<name>.+)", r"(?P<name>.+?)[\s,;:]+(?P<number>\d{1,9})")

@@ -1,17 +1,15 @@
 """Suites: which images are ID, which are OOD, and the threat model."""
 
-import tomllib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from oodarena.base.errors import InputError, require, require_choice
+from oodarena.base.errors import require, require_choice
 from oodarena.base.radius import parse_fraction
-from oodarena.data import limits
+from oodarena.base.text_files import read_toml
 from oodarena.data.catalogue import is_named
 from oodarena.data.class_maps import NOT_CLASSES
 from oodarena.data.resizing import Resizing
-from oodarena.data.text_files import read_text
 
 
 @dataclass(frozen=True)
@@ -86,12 +84,7 @@ def find_suite(name: str | Path) -> Suite:
 
 
 def _read_suite(path: Path) -> Suite:
-    text = read_text(path, "suite file", limits.SUITE_FILE_BYTES)
-    try:
-        settings = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f'{path} is not valid TOML: {error}. Text and fractions go in quotes: eps = "8/255"') from None
-    settings = {key.replace("-", "_"): value for key, value in settings.items()}
+    settings = {key.replace("-", "_"): value for key, value in read_toml(path, "suite file").items()}
     for key, value in settings.items():
         require_choice(f"key in {path},", key, (known.name for known in fields(Suite)))
         require(isinstance(value, VALUE_TYPES.get(key, str)), f"{path}: {key} cannot be {value!r}")

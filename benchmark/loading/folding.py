@@ -30,7 +30,7 @@ def fold_batch_norms(model: nn.Module, image: Tensor) -> None:
             hooks.enter_context(watch(name))
         before = dict(tensors_in(model(image)))
     for convolution, norm in pairs.items():
-        model.set_submodule(convolution, fuse_conv_bn_eval(layers[convolution], layers[norm]))  # type: ignore[type-var, arg-type]
+        model.set_submodule(convolution, fuse_conv_bn_eval(layers[convolution], layers[norm]))
         model.set_submodule(norm, nn.Identity())
     # A convolution's output may also go elsewhere, as into a shortcut.
     after = dict(tensors_in(model(image))) if pairs else before

@@ -1,7 +1,7 @@
 """The weights that `bench train` writes: safetensors that carry their recipe."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +95,7 @@ def load_weights(path: Path) -> tuple[dict[str, Tensor], Card | None]:
 def _card(fields: dict[str, Any]) -> Card:
     if missing := {"arch", "normalize", "reject_classes", "seed"} - fields["recipe"].keys():
         raise KeyError(*sorted(missing))
-    return Card(**fields | {"stages": {name: _card(stage) for name, stage in fields["stages"].items()}})
+    return replace(Card(**fields), stages={name: _card(stage) for name, stage in fields["stages"].items()})
 
 
 def _from_format_1(tensors: dict[str, Tensor], fields: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:

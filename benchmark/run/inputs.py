@@ -22,11 +22,9 @@ from oodarena.loading.choice import DetectorChoice
 from oodarena.loading.detectors import load_detectors
 from oodarena.loading.hubs.names import find_hub, hub_reference
 from oodarena.loading.setting import Setting
-from oodarena.run.data_choice import DataChoice, resolve_suite
+from oodarena.run.data_choice import DataChoice
 from oodarena.run.fitting import MOST_TRAINING_IMAGES, apart_from, training_features
 from oodarena.store.record import ID, ID_GROUPS
-
-__all__ = ["DataChoice", "Inputs", "load_inputs", "open_detectors", "resolve_suite"]
 
 SAMPLE_IMAGES = 4
 MOST_PIXELS_MADE_WHOLE = 32 * 32

@@ -15,8 +15,9 @@ from oodarena.attacks.scenario import Scenario, scenario
 from oodarena.attacks.threats import Threat, ball
 from oodarena.base.errors import require
 from oodarena.base.files import file_name
-from oodarena.base.hardware import Workers, describe_device
+from oodarena.base.hardware import describe_device
 from oodarena.base.versions import library_versions
+from oodarena.base.workers import Workers
 from oodarena.data.image_set import ImageSet
 from oodarena.detectors.methods import METHODS
 from oodarena.run.battery import Lineup, require_free_name

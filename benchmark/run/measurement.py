@@ -16,8 +16,9 @@ from oodarena.attacks.search import Search
 from oodarena.base.arrays import Array
 from oodarena.base.errors import InputError, OurFault, require
 from oodarena.base.files import derived_seed
-from oodarena.base.hardware import Workers, seeded
+from oodarena.base.hardware import seeded
 from oodarena.base.progress import progress_bar
+from oodarena.base.workers import Workers
 from oodarena.data.image_set import ImageSet
 from oodarena.run.battery import Lineup
 from oodarena.run.clock import Clock

@@ -14,20 +14,15 @@ import torch
 from oodarena.attacks.objective import Batcher
 from oodarena.base.errors import require_choice
 from oodarena.base.files import derived_seed
-from oodarena.base.hardware import (
-    PRECISIONS,
-    choose_device,
-    fitting_batch_size,
-    full_float32,
-    joined_workers,
-    seeded,
-)
+from oodarena.base.hardware import PRECISIONS, choose_device, fitting_batch_size, full_float32, seeded
+from oodarena.base.workers import joined_workers
 from oodarena.detectors.detector import Detector
 from oodarena.loading.choice import DetectorChoice
 from oodarena.loading.known_code import remember_code
 from oodarena.run.battery import chosen_attacks
 from oodarena.run.clock import Clock
-from oodarena.run.inputs import DataChoice, Inputs, load_inputs, open_detectors, resolve_suite
+from oodarena.run.data_choice import DataChoice, resolve_suite
+from oodarena.run.inputs import Inputs, load_inputs, open_detectors
 from oodarena.run.jobs import Naming, Series, Subject
 from oodarena.run.preflight import preflight
 from oodarena.run.request import Machine, Request
@@ -81,7 +76,7 @@ class Session:
 
     def plan(self, request: Request) -> Plan:
         """What `measure` would do. It loads the detector and runs the preflight, and writes nothing."""
-        jobs = [series.job(eps) for series in self._series(request) for eps in series.challenge.radii]
+        jobs = [series.job(eps) for series in self.series(request) for eps in series.challenge.radii]
         left = []
         for job in jobs:
             place = job.place
@@ -91,7 +86,7 @@ class Session:
 
     def measure(self, request: Request, began: float | None = None) -> list[Run]:
         clock = Clock(began or time.monotonic(), request.seconds) if request.seconds else Clock()
-        everything, runs = self._series(request), list[Run]()
+        everything, runs = self.series(request), list[Run]()
         count = sum(len(series.challenge.radii) for series in everything)
         for series in everything:
             subject, smaller = series.subject, None
@@ -104,7 +99,7 @@ class Session:
                 subject.id_column = smaller.groups[ID].columns[CLEAN]
         return runs
 
-    def _series(self, request: Request) -> list[Series]:
+    def series(self, request: Request) -> list[Series]:
         everything = [series for each in request.each_detector() for series in self._series_of_one(each)]
         for series in everything:
             series.check()

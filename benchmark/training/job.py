@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from oodarena.base.errors import InputError, require
 from oodarena.base.files import holding
-from oodarena.base.hardware import Workers
 from oodarena.base.versions import library_versions
+from oodarena.base.workers import Workers
 from oodarena.detectors.networks.build import PixelInput
 from oodarena.loading.assembly import assembled, joined, normalization_of, returning_logits
 from oodarena.loading.methods import bound, given, reporting

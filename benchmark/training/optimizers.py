@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
@@ -33,7 +34,7 @@ def optimizer_state(optimizer: Optimizer, network: nn.Module) -> dict[str, Tenso
             if isinstance(value, Tensor):
                 tensors[f"optimizer.{key}.{name}"] = value
             elif value is not None:
-                tensors[f"number.{key}.{name}"] = torch.tensor(value, dtype=type(value))
+                tensors[f"number.{key}.{name}"] = torch.from_numpy(np.array(value))
     return tensors
 
 

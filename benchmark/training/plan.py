@@ -85,12 +85,12 @@ def plan_for(detector: Any, preset: str, suite: Suite, options: dict[str, Any], 
             f"{found.name} trains its own classifier, so drop --checkpoint and --model; prood wraps a trained one",
         )
         changes = {name: value for name, value in changes.items() if name not in OF_THE_NETWORK}
-    elif hub := find_hub(arch := changes.get("arch")):
+    elif hub := find_hub(arch := changes.get("arch", "")):
         planner = replace(planner, arch=arch, arch_name=arch, network_code=arch)
         changes.setdefault("normalize", _as_option(hub.preprocessing.normalization))
-    elif network := network_plug_in(changes.get("arch", "")):
+    elif network := network_plug_in(arch):
         name = ":".join([network.name, *(f"{key}={value}" for key, value in network.settings.items())])
-        planner = replace(planner, arch=changes["arch"], arch_name=name, network_code=network.code)
+        planner = replace(planner, arch=arch, arch_name=name, network_code=network.code)
         changes["arch"] = name
     plan = planner.plan(found.name, found.method, changes, settings, only_stages=wraps and bool(found.method.stages))
     said = [f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in settings.items()]

@@ -10,7 +10,8 @@ from torch.nn.parallel import DistributedDataParallel
 from oodarena.attacks.threats import ball
 from oodarena.base.errors import require
 from oodarena.base.files import derived_seed
-from oodarena.base.hardware import Workers, seeded, wants_reduced_precision
+from oodarena.base.hardware import seeded, wants_reduced_precision
+from oodarena.base.workers import Workers
 from oodarena.detectors.methods.method import Method
 from oodarena.detectors.methods.step import Step, TrainingAttack
 from oodarena.detectors.networks.build import PixelInput

@@ -99,7 +99,7 @@ METHOD = Method(
             "outlier_attack_steps": 10,
             "learning_rate": 2e-3,
             "epochs": 2,
-            "id_only_epochs": 12,
+            "id_only_epochs": 6,
             "ramp": 0,
             "width": 64,
         },

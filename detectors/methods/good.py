@@ -3,6 +3,8 @@
 The easiest share q of the outliers takes S over the whole ball, and the rest take it at the clean image.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -19,7 +21,7 @@ def loss(step: Step, kappa: float = 1.0, quantile: float = 1.0, fade: float = 0.
     *hidden, head = _layers(step.model.network)
     expect(isinstance(head, nn.Linear), "good needs a network that ends in an nn.Linear")
     o = faded(step.outliers, fade, step.generator)
-    bounds, order = logit_differences(bounds_after(hidden, step, o), head).amax((1, 2)).sort()
+    bounds, order = logit_differences(bounds_after(hidden, step, o), cast(nn.Linear, head)).amax((1, 2)).sort()
     easy = round(quantile * len(o))
     z_x, z_hard = step.forward(step.images, o[order[easy:]])
     spread = torch.cat([bounds[:easy], z_hard.amax(1) - z_hard.amin(1)])

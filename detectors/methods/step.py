@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from oodarena.attacks.losses import Loss, Output, open_targets
 from oodarena.attacks.objective import Objective
 from oodarena.attacks.pgd import pgd
 from oodarena.attacks.threats import Threat
+from oodarena.detectors.networks.build import PixelInput
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Step:
     """The network in training mode."""
     frozen: Callable[[Tensor], Tensor]
     """The network with BatchNorm in evaluation mode."""
-    model: nn.Module
+    model: PixelInput
     """The network behind its normalisation, for what needs its layers."""
     ramp: float = 1
     """Rises from 0 to 1 with the radius."""

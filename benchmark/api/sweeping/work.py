@@ -85,7 +85,7 @@ class Work:
     def _prepare(self, task: Task) -> None:
         """What can be refused without weights is, before anything is trained."""
         cell = task.cell
-        task.request = Request(**keys.located(cell.run, self.folder) | {"label": cell.label})
+        task.request = replace(Request(**keys.located(cell.run, self.folder)), label=cell.label)
         if cell.train is not None:
             options = keys.located(cell.train, self.folder)
             has_suite = "suite" in options or "id_train" not in options
@@ -100,10 +100,10 @@ class Work:
         for task in _standing(self.tasks):
             if task.training:
                 jobs.setdefault(task.training["out"], []).append(task)
-        machine, counted, left = {"device": self.session.device_name}, set[str](), dict[Path, float]()
+        device, counted, left = self.session.device_name, set[str](), dict[Path, float]()
         for path, tasks in jobs.items():
             with self._noting_failure(tasks):
-                left[path] = expected_seconds(counted, **tasks[0].training, **machine, quiet=True)
+                left[path] = expected_seconds(counted, **tasks[0].training, device=device, quiet=True)
         if jobs:
             waiting = [seconds for seconds in left.values() if seconds]
             self._say(
@@ -114,7 +114,7 @@ class Work:
             with self._noting_failure(tasks := jobs[path]):
                 if seconds:
                     self._say(f"[{number}/{len(left)}] Training {path}, about {duration(seconds)}.")
-                    train(**tasks[0].training, **machine, quiet=self.session.quiet)
+                    train(**tasks[0].training, device=device, quiet=self.session.quiet)
                 _, card = load_weights(path)
                 assert card
                 needs = [option.removeprefix("--") for option in card.needs]

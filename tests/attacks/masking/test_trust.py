@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from oodarena.detectors.methods import METHODS
 from oodarena.stats.metrics import auc
 from oodarena.store.record import ATTACKED_ID
 from tests.attacks.masking.zoo import ZOO, Defence, Defended, by_msp, made_to_measure, same
@@ -42,7 +43,7 @@ SAMPLE = [
     "attractor",
     "energy in NumPy",
 ]
-"""One of each kind. `scripts/zoo.py` runs them all."""
+"""One of each kind. `python -m scripts.zoo` runs them all."""
 
 
 @pytest.mark.parametrize("name", SAMPLE)
@@ -91,7 +92,7 @@ def test_a_random_score_is_averaged_and_scored_on_fresh_draws(fashion):
 
 
 HONEST = [
-    *({"detector": name} for name in ("plain", "oe", "ssl", "acet", "atom", "in-out", "ours")),
+    *({"detector": name} for name in METHODS),
     {"detector": "acet", "quantize": True},
     {"detector": "acet", "norm": "l2", "eps": 1.5},
     {"detector": "atom", "attack_id": True},

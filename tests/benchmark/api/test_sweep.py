@@ -13,7 +13,7 @@ import torch
 import oodarena
 from oodarena.api.sweeping.grid import grid_of, with_own_settings
 from oodarena.api.sweeping.naming import named
-from oodarena.base.toml_files import read_toml
+from oodarena.base.text_files import read_toml
 from oodarena.loading.weights import load_weights
 from tests.support import ROOT, figure
 

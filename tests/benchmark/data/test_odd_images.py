@@ -15,7 +15,8 @@ from oodarena.data.pixels import Shape
 from oodarena.data.resizing import Resizing
 from oodarena.data.sources import load_images
 from oodarena.data.suites import Suite, find_suite
-from oodarena.run.inputs import DataChoice, load_inputs
+from oodarena.run.data_choice import DataChoice
+from oodarena.run.inputs import load_inputs
 
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(256, size=(5, 8, 8), dtype=np.uint8)

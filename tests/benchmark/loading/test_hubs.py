@@ -20,7 +20,8 @@ from sklearn.neighbors import NearestNeighbors
 import oodarena
 from oodarena import InputError
 from oodarena.loading.choice import DetectorChoice
-from oodarena.run.inputs import DataChoice, load_inputs, open_detectors, resolve_suite
+from oodarena.run.data_choice import DataChoice, resolve_suite
+from oodarena.run.inputs import load_inputs, open_detectors
 from tests.support import figure
 
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"

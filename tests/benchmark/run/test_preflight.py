@@ -16,7 +16,8 @@ from oodarena.attacks.objective import Batcher
 from oodarena.detectors.networks.names import NORMALIZATIONS
 from oodarena.detectors.scores import SCORES
 from oodarena.loading.choice import DetectorChoice
-from oodarena.run.inputs import DataChoice, load_inputs, open_detectors, resolve_suite
+from oodarena.run.data_choice import DataChoice, resolve_suite
+from oodarena.run.inputs import load_inputs, open_detectors
 from oodarena.run.preflight import preflight
 from tests.support import figure, measured, network, pixels, shipped
 

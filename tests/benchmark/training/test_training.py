@@ -9,7 +9,7 @@ import torch
 
 from oodarena import InputError, evaluate, results, train
 from oodarena.api.train import expected_seconds
-from oodarena.base.hardware import Workers
+from oodarena.base.workers import Workers
 from oodarena.data.suites import SUITES
 from oodarena.detectors.methods import METHODS, load_method, step
 from oodarena.detectors.networks.build import build_network

@@ -1,8 +1,12 @@
 """The small text files that users write."""
 
+import tomllib
 from pathlib import Path
+from typing import Any
 
 from oodarena.base.errors import InputError, require
+
+MOST_TOML_BYTES = 1 << 20
 
 
 def read_text(path: Path, kind: str, most_bytes: int) -> str:
@@ -15,3 +19,10 @@ def read_text(path: Path, kind: str, most_bytes: int) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
     return text
+
+
+def read_toml(path: Path, kind: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, kind, MOST_TOML_BYTES))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f'{path} is not valid TOML: {error}. Text and fractions go in quotes: eps = "8/255"') from None
