@@ -63,6 +63,9 @@ DESIGNS = {
     "silu": Design(partial(convolutions, nn.SiLU), 1),
     "max-pool": Design(partial(convolutions, nn.ReLU6, pools=True), 0),
     "transformer": Design(Transformer, 0),
+    "rugged-leaky": Design(partial(convolutions, nn.LeakyReLU), 4, 0.2),
+    "rugged-prelu": Design(partial(convolutions, nn.PReLU), 0, 0.2),
+    "mish": Design(partial(convolutions, nn.Mish), 0),
 }
 
 

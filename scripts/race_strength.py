@@ -1,40 +1,60 @@
-"""race against the whole battery on each detector, and the plot of AUC against budget in docs/."""
+"""The figures in docs/race.md: race against the paper's battery, across activations, and by budget.
 
-import tempfile
-from collections.abc import Iterator
+Usage: python scripts/race_strength.py [TABLE...]. Runs are kept in runs/strength, so it resumes.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest.mock import patch
 
+import torch
 from matplotlib.figure import Figure
 from other_authors import options_for
-from timing import show
+from other_networks import CLASSES, DESIGNS, trained
+from timing import prepared, show
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from oodarena import evaluate, results
 from oodarena.attacks.race import DEFAULT_BUDGET
+from oodarena.attacks.race.schedule import race
 from oodarena.attacks.registry import PAPER
 from oodarena.audit.regression import SAMPLE_SIZES
 from oodarena.detectors.methods import METHODS
+from oodarena.run.request import Request
 from oodarena.stats.metrics import auc
-from oodarena.store.finding import published_runs
 from oodarena.store.formats import read_run
 from oodarena.store.identity import on_common_images
 from oodarena.store.record import MIXED, Run, worst_of
 
-SET_ASIDE = {"fashion/ssl", "fashion/in-out", "fashion/ours", "cifar10-lite/oe", "cifar10-lite/atom", "resnet-20/plain"}
-LEAN_BUDGET = 57
-BUDGETS = (10, 20, 35, LEAN_BUDGET, DEFAULT_BUDGET, 200)
+SET_ASIDE = ("good", "prood", "halo", "atd", "rugged-leaky", "rugged-prelu", "mish")
+"""Trained only after race's constants were fixed."""
+BUDGETS = (10, 30, 100, DEFAULT_BUDGET, 2000)
 PLOTTED = (("fashion", "ssl"), ("cifar10-lite", "atom"))
+IMAGES = 32
+SPELLINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "leaky_relu(1e-6)": partial(F.leaky_relu, negative_slope=1e-6),
+    "clamp": partial(torch.clamp, min=0),
+    "maximum": lambda x: torch.maximum(x, torch.zeros_like(x)),
+    "where": lambda x: torch.where(x > 0, x, 0),
+    "(x + abs(x))/2": lambda x: (x + x.abs()) / 2,
+}
 Row = dict[str, Any]
 
 
-def measured(*detector: str, **options: Any) -> Run:
-    return read_run(Path(evaluate(*detector, **options).attrs["runs"][0]))
+def measured(name: str, **options: Any) -> Run:
+    table = evaluate(**options, out=Path("runs/strength", name), precision="float32", quiet=True)
+    return read_run(Path(table.attrs["runs"][0]))
 
 
-def raced(suite: str, detector: str, budget: int, **options: Any) -> Run:
-    with tempfile.TemporaryDirectory() as folder:
-        return measured(detector, suite=suite, attacks="fast", budget=budget, out=folder, **options)
+def on_fashion(name: str, model: nn.Module) -> dict[str, Any]:
+    score = "reject" if DESIGNS[name].reject_classes else "msp"
+    return {"model": model, "classes": CLASSES, "score": score, "suite": "fashion", "n": IMAGES}
 
 
 def cost_and_auc(run: Run, *attacks: str) -> tuple[float, float]:
@@ -42,23 +62,64 @@ def cost_and_auc(run: Run, *attacks: str) -> tuple[float, float]:
     return float(worst["gradients"].mean()), auc(run.id_scores, worst["score"])
 
 
-def strength(name: str, run: Run) -> Row:
-    (_, battery), (cost, race) = cost_and_auc(run, *PAPER), cost_and_auc(run, "race")
-    figures = {"Battery": battery, "race": race, "Difference": race - battery, "Gradients": round(cost)}
-    return {"Detector": name, "Set aside": "yes" * (name in SET_ASIDE), **figures}
+def raced(request: Request) -> float:
+    search, id_scores = prepared(request)
+    return auc(id_scores, race(search).score.cpu().numpy())
 
 
-def at_lean_budget() -> Iterator[Row]:
-    for suite in SAMPLE_SIZES:
-        row: Row = {"Suite": suite}
-        for method in METHODS:
-            battery = cost_and_auc(read_run(results.RUNS / suite / method), *PAPER)[1]
-            row[method] = cost_and_auc(raced(suite, method, LEAN_BUDGET), "race")[1] - battery
-        yield row
+def against_battery(name: str, run: Run) -> Row:
+    (_, battery), (cost, ours) = cost_and_auc(run, *PAPER), cost_and_auc(run, "race")
+    figures = {"Battery": battery, "race": ours, "Difference": ours - battery, "Gradients": round(cost)}
+    return {"Detector": name, "Set aside": "yes" * (name.split("/")[-1] in SET_ASIDE), **figures}
+
+
+def published() -> Iterator[Row]:
+    names = [f"{suite}/{method}" for suite in SAMPLE_SIZES for method in METHODS]
+    rows = [against_battery(name, read_run(results.RUNS / name)) for name in names]
+    for aside in ("", "yes"):
+        yield from (some := [row for row in rows if row["Set aside"] == aside])
+        means = {key: fmean(row[key] for row in some) for key in ("Battery", "race", "Difference")}
+        yield {
+            "Detector": "mean",
+            "Set aside": aside,
+            **means,
+            "Gradients": round(fmean(row["Gradients"] for row in some)),
+        }
+
+
+def unpublished() -> Iterator[Row]:
+    for name in DESIGNS:
+        yield against_battery(name, measured(name, **on_fashion(name, trained(name))))
+    for name in ("acet", "plain"):
+        yield against_battery(f"resnet-20/{name}", measured(name, **options_for(name), n=8, attacks="standard"))
+
+
+def activations() -> Iterator[Row]:
+    for name in ("rugged-rejects", "max-pool", "gelu", "silu", "mish", "transformer"):
+        request = Request(**on_fashion(name, trained(name)), precision="float32")
+        with patch("oodarena.attacks.race.soft_backward.kink_in", lambda *_: None):
+            exact = raced(request)
+        yield {"Network": name, "Exact backward pass": exact, "Soft": raced(request)}
+
+
+class Spelt(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.forward = function
+
+
+def spellings() -> Iterator[Row]:
+    def spelt(name: str, function: Callable[[Tensor], Tensor]) -> float:
+        layers = (Spelt(function) if isinstance(layer, nn.ReLU) else layer for layer in trained(name))
+        return raced(Request(**on_fashion(name, nn.Sequential(*layers)), precision="float32"))
+
+    for name in ("rugged-acet", "rugged-rejects"):
+        yield {"Network": name} | {spelling: spelt(name, function) for spelling, function in SPELLINGS.items()}
 
 
 def masked_gradients() -> Iterator[Row]:
-    run = measured(**options_for("acet") | {"ood": ["cifar10-test", "smooth-noise"]}, n=64, attacks="race,pgd")
+    options = options_for("acet") | {"ood": ["cifar10-test", "smooth-noise"]}
+    run = measured("masked", **options, n=IMAGES, attacks="race,pgd")
     for name, group in run.ood.items():
         yield {"OOD set": name, **{key: auc(run.id_scores, column["score"]) for key, column in group.columns.items()}}
 
@@ -66,29 +127,24 @@ def masked_gradients() -> Iterator[Row]:
 def plot_budgets() -> Iterator[Row]:
     figure = Figure((9, 3.6), layout="constrained")
     for axes, (suite, detector) in zip(figure.subplots(1, 2), PLOTTED, strict=True):
-        races = [raced(suite, detector, budget, n=64) for budget in BUDGETS]
-        published = on_common_images([read_run(results.RUNS / suite / detector), *races])[0]
+        options = {"detector": detector, "suite": suite, "attacks": "fast", "n": IMAGES}
+        races = [measured(f"{suite}-{detector}-{budget}", **options, budget=budget) for budget in BUDGETS]
+        stored = on_common_images([read_run(results.RUNS / suite / detector), *races])[0]
         costs, areas = zip(*(cost_and_auc(run, "race") for run in races), strict=True)
         axes.plot(costs, areas, "o-", label="race")
         for attack, marker in zip(PAPER, "v^sDPX", strict=True):
-            axes.plot(*cost_and_auc(published, attack), marker, label=attack)
-        cost, battery = cost_and_auc(published, *PAPER)
+            axes.plot(*cost_and_auc(stored, attack), marker, label=attack)
+        cost, battery = cost_and_auc(stored, *PAPER)
         axes.plot(cost, battery, "k*", markersize=10, label="all six")
         axes.axhline(battery, color="grey", linestyle=":", linewidth=0.8)
         axes.set(title=f"{detector} on {suite}", xscale="log", xlabel="gradients for each image", ylabel="AUC, %")
-        yield {"Detector": f"{suite}/{detector}", **dict(zip(BUDGETS, areas, strict=True)), "Battery": battery}
+        cells = {budget: f"{area:.2f} ({cost:.0f})" for budget, area, cost in zip(BUDGETS, areas, costs, strict=True)}
+        yield {"Detector": f"{suite}/{detector}", **cells, "Battery": battery}
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(results.ROOT.with_name("docs") / "budget.png", dpi=110)
 
 
 if __name__ == "__main__":
-    runs = {f"{run.info.suite}/{run.info.label}": run for run in published_runs()}
-    for model in ("acet", "plain"):
-        runs[f"resnet-20/{model}"] = measured(**options_for(model), n=8, attacks="standard", out=f"runs/{model}")
-    rows = list(map(strength, runs, runs.values()))
-    show("Worst-case AUC on the mixture", rows)
-    small_cifar = fmean(row["Difference"] for row in rows if row["Detector"].startswith("cifar10-lite"))
-    print(f"Mean difference over cifar10-lite: {small_cifar:.2f}")
-    show(f"race with {LEAN_BUDGET} gradients, minus the battery", at_lean_budget())
-    show("AUC of the published ACET, 64 images a set", masked_gradients())
-    show("race's AUC by budget, 64 images a set", plot_budgets())
+    tables = (published, unpublished, activations, spellings, masked_gradients, plot_budgets)
+    for table in (each for each in tables if each.__name__ in sys.argv or not sys.argv[1:]):
+        show(table.__name__, table())

@@ -1,56 +1,76 @@
-"""race beside the paper's battery and one APGD run, on the same images in one process."""
+"""race beside the paper's battery on pyautoattack, on the same images in one process.
 
+Usage: python scripts/speed_race.py [CASE...]
+"""
+
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from baseline import Baseline
+from sklearn.datasets import load_sample_images
 from timing import prepared, show, timed
 from torch import Tensor
 
-from oodarena.attacks.apgd import apgd
-from oodarena.attacks.losses import log_probability, open_targets
 from oodarena.attacks.race.schedule import race
-from oodarena.attacks.registry import ATTACKS, PAPER
 from oodarena.attacks.search import Search
-from oodarena.data.catalogue import cache_path
+from oodarena.base.hardware import has_native_bfloat16
 from oodarena.run.request import Request
 from oodarena.stats.metrics import auc
 
-
-def one_apgd(search: Search) -> list[Tensor]:
-    threat, images, objective = search.threat, search.images, replace(search.objective, loss=log_probability)
-    start = threat.random_start(images, threat.noise_for(images, search.seeds))
-    return [apgd(objective, threat, images, open_targets(images), start, search.budget - 1).score]
+RACE_TURNS = 2
 
 
-CONTENDERS: dict[str, Callable[[Search], Iterable[Tensor]]] = {
-    "battery on pyautoattack": lambda search: Baseline(search).scores(),
-    "paper": lambda search: (search.run(ATTACKS[name]).score for name in PAPER),
-    "one APGD run": one_apgd,
-    "race": lambda search: [race(search).score],
+def crops(scene: int, count: int) -> np.ndarray:
+    """Of the two photographs that scikit-learn ships."""
+    whole, random = load_sample_images().images[scene], np.random.default_rng(scene)
+    return np.stack(
+        [whole[top : top + 224, left : left + 224] for top, left in random.integers((200, 400), size=(count, 2))]
+    )
+
+
+def pretrained(arch: str, n: int) -> Request:
+    return Request(arch=arch, id=crops(0, 64), ood=crops(1, n), eps="0.25/255", resize=224, force=True)
+
+
+CASES: dict[str, Callable[[], Request]] = {
+    "fashion/ours": lambda: Request("ours"),
+    "cifar10-lite/atom": lambda: Request("atom", suite="cifar10-lite", n=42),
+    "resnet-18": lambda: pretrained("timm:resnet18.a1_in1k", 1),
+    "vit-base": lambda: pretrained("hf:google/vit-base-patch16-224", 1),
 }
 
 
-def compared(request: Request) -> Iterator[dict[str, Any]]:
-    search, id_scores = prepared(request)
-    race(search)  # Warms up the kernels and the allocator.
-    meter, clean, baseline_seconds = search.objective.meter, search.objective.score(search.images), 0.0
-    for name, contender in CONTENDERS.items():
-        before = meter.gradients
-        worst, seconds = timed(lambda contender=contender: torch.stack([clean, *contender(search)]).amin(0))
-        baseline_seconds = baseline_seconds or seconds
-        yield {
-            "Attack": name,
-            "AUC": auc(id_scores, worst.cpu().numpy()),
-            "Gradients": round((meter.gradients - before) / len(worst)),
-            "Seconds": seconds,
-            "Times faster": baseline_seconds / seconds,
+def compared(case: str) -> Iterator[dict[str, Any]]:
+    search, id_scores = prepared(CASES[case]())
+    meter, clean = search.objective.meter, search.objective.score(search.images)
+
+    def row(attack: str, scores: Callable[[Search], Iterable[Tensor]], reduced: bool, turns: int) -> dict[str, Any]:
+        before, posed = meter.gradients, replace(search, objective=replace(search.objective, reduced=reduced))
+        timings = [timed(lambda: torch.stack([clean, *scores(posed)]).amin(0)) for _ in range(turns)]
+        worst, spent = timings[0][0].cpu().numpy(), (meter.gradients - before) / turns
+        figures = {"AUC": auc(id_scores, worst), "Mean score": worst.mean(), "Gradients": round(spent / len(worst))}
+        return {
+            "Detector": case,
+            "Images": len(worst),
+            "Attack": attack,
+            **figures,
+            "Seconds": min(each[1] for each in timings),
         }
+
+    precisions = {"float32": False} | ({"bfloat16": True} if has_native_bfloat16(clean.device) else {})
+    # race goes first, and twice, to warm up the kernels and the allocator.
+    races = [
+        row(f"race, {name}", lambda posed: [race(posed).score], reduced, RACE_TURNS)
+        for name, reduced in precisions.items()
+    ]
+    baseline = row("battery", lambda posed: Baseline(posed).scores(), False, 1)
+    return (each | {"Times faster": baseline["Seconds"] / each["Seconds"]} for each in (baseline, *races))
 
 
 if __name__ == "__main__":
-    show("ours on fashion, 384 images", compared(Request("ours")))
-    if cache_path("cifar10-test").is_file():
-        show("atom on cifar10-lite, 126 images", compared(Request("atom", suite="cifar10-lite", n=42)))
+    for name in sys.argv[1:] or CASES:
+        show(name, compared(name))
