@@ -5,11 +5,11 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from oodarena.attacks.masking.likeness import gain_over, joined_to
 from oodarena.attacks.masking.secants import honest_slope, trend
-from oodarena.attacks.masking.tape import Step, Tape, Value, viewed
+from oodarena.attacks.masking.tape import Step, Tape, Value, tensors_among, viewed
 
 AFFINE = {"add", "sub", "rsub", "neg", "clone", "mul", "div"}
 ACTIVATIONS = {"relu", "leaky_relu", "gelu", "silu"}
@@ -94,7 +94,7 @@ def _played(step: Step, read: Callable[[Value], Tensor]) -> dict[Value, Tensor]:
         function = getattr(function, "overloadpacket", function)
     elif schema and schema.is_mutable:
         args[0] = args[0].clone()
-    outputs = [leaf for leaf in tree_leaves(function(*args, **kwargs)) if isinstance(leaf, Tensor)]
+    outputs = tensors_among(function(*args, **kwargs))
     if any(type(output.grad_fn).__name__ == "NotImplemented" for output in outputs):
         raise NotImplementedError(f"{function} has no derivative")
     return dict(zip(step.results, outputs, strict=True))

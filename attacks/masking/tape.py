@@ -73,6 +73,8 @@ class Tape(TorchDispatchMode):
         self._memory: dict[tuple[int, torch.dtype], _Memory] = {}
         self._latest: dict[torch.Size, Tensor] = {}
         self._joins = {self.source}
+        self._fresh = {_address(images)}
+        """Storages that this pass filled, other than from weights alone. Only those can be data that came back."""
         self._hold(images, self.source)
 
     @classmethod
@@ -90,7 +92,16 @@ class Tape(TorchDispatchMode):
         return memory.views[layout]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
+        tensors = tensors_among((args, kwargs))
+        if func is aten.lift_fresh.default:  # Arrays and lists enter torch here.
+            self._fresh.update(map(_address, tensors))
+        is_fresh = not tensors or not self._fresh.isdisjoint(map(_address, tensors))
+        result = self._recorded(func, args, kwargs or {}, tensors)
+        (self._fresh.update if is_fresh else self._fresh.difference_update)(map(_address, tensors_among(result)))
+        return result
+
+    def _recorded(self, func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
+        name = func.overloadpacket.__name__.removesuffix("_")
         # A gradient that a score takes for itself, as ODIN does, is held constant.
         in_backward = torch._C._current_graph_task_id() != -1
         if in_backward or name.endswith("_like") or name.startswith("new_") or torch.Tag.inplace_view in func.tags:
@@ -104,7 +115,6 @@ class Tape(TorchDispatchMode):
 
         target = kwargs.get("out", args[0] if args else None) if func._schema.is_mutable else None
         target = target if isinstance(target, Tensor) else None
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         is_draw = torch.Tag.nondeterministic_seeded in func.tags and "dropout" not in name
         values = {} if is_draw else self._operands(tensors)
         is_pointwise = torch.Tag.pointwise in func.tags or name in UNTAGGED_POINTWISE or _is_lookup(func, args)
@@ -120,7 +130,7 @@ class Tape(TorchDispatchMode):
         taped_args, taped_kwargs = tree_map_only(Tensor, recorded, (args, kwargs))
         around = None if target is None else self._around(target)
         result = func(*args, **kwargs)
-        outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+        outputs = tensors_among(result)
         results = [Value(_is_real(output), root) for output in outputs]
         self.steps.append(
             Step(_saturating(func, kwargs) if root else func, taped_args, taped_kwargs, list(values.values()), results)
@@ -141,7 +151,7 @@ class Tape(TorchDispatchMode):
         source: Value | None
         if self.bypass and tensor.shape == self.images.shape and self.read(tensor) not in self._joins:
             original, source = self.images, self.source
-        elif is_cut and tensor.ndim > 1 and tensor.shape in self._latest:
+        elif is_cut and tensor.ndim > 1 and tensor.shape in self._latest and _address(tensor) in self._fresh:
             original, source = self._latest[tensor.shape], self.read(self._latest[tensor.shape])
         else:
             return None
@@ -170,6 +180,10 @@ class Tape(TorchDispatchMode):
         self._memory[_address(tensor)] = _Memory(tensor, layout, {layout: value})
         if value.is_real:
             self._latest[tensor.shape] = tensor
+
+
+def tensors_among(nested: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
 
 
 def _is_real(tensor: Tensor) -> bool:

@@ -222,3 +222,16 @@ def test_an_error_of_the_detector_is_not_swallowed():
 
     with pytest.raises(KeyError, match="mine"):
         joined(broken)(IMAGES.clone().requires_grad_())
+
+
+@pytest.mark.parametrize("prepared", [lambda bank: bank.T, lambda bank: (2 * bank).T.clone()])
+def test_weights_that_look_like_a_batch_of_features_are_not_taken_for_a_copy_of_it(prepared):
+    images, layers = random_images(5), random_network(3)[:-1]
+    bank = layers(images + 0.01)
+
+    def detector(points):
+        return Output((layers(points) @ prepared(bank)).logsumexp(1))
+
+    points = images.requires_grad_()
+    exact, found = (torch.autograd.grad(each(points).score.sum(), points)[0] for each in (detector, joined(detector)))
+    assert found == pytest.approx(exact, abs=1e-6)

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import oodarena
 from oodarena import InputError
 from oodarena.attacks import paper
+from oodarena.detectors.methods import METHODS
 from tests.support import figure, measured, network, pixels, random_images, shipped, worst_scores
 
 
@@ -28,7 +29,7 @@ def test_the_main_job(bench):
         == "detector label source trusted suite norm eps ood_set attack metric value ci_low ci_high n threat"
     )
     assert dict(zip(table.detector, table.source, strict=True)) == {
-        **dict.fromkeys(["plain", "oe", "ssl", "acet", "atom", "in-out"], "published"),
+        **dict.fromkeys(METHODS, "published"),
         "ours": "run",
     }
     cells = table.query("metric in ['auc', 'tpr80', 'tpr95']").pivot(
