@@ -17,7 +17,6 @@ test: install
 
 speed: install
 	$(BIN)/python scripts/speed_race.py
-	$(BIN)/python scripts/speed_overheads.py
 	$(BIN)/python scripts/speed_commands.py
 
 MODELS ?= acet plain

@@ -87,6 +87,16 @@ def published() -> Iterator[Row]:
         }
 
 
+def trust_checks() -> Iterator[Row]:
+    for suite in SAMPLE_SIZES:
+        infos = [read_run(results.RUNS / suite / method).info for method in METHODS]
+        shares = [
+            info.trust.seconds / sum(info.seconds[part] for part in info.seconds if part not in PAPER) for info in infos
+        ]
+        flagged = sum(bool(info.trust.findings) for info in infos)
+        yield {"Suite": suite, "Flagged": flagged, "Added time, mean %": 100 * fmean(shares), "Most": 100 * max(shares)}
+
+
 def unpublished() -> Iterator[Row]:
     for name in DESIGNS:
         yield against_battery(name, measured(name, **on_fashion(name, trained(name))))
@@ -145,6 +155,6 @@ def plot_budgets() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    tables = (published, unpublished, activations, spellings, masked_gradients, plot_budgets)
+    tables = (published, trust_checks, unpublished, activations, spellings, masked_gradients, plot_budgets)
     for table in (each for each in tables if each.__name__ in sys.argv or not sys.argv[1:]):
         show(table.__name__, table())

@@ -1,4 +1,7 @@
-"""Every command and the Python interface, at a usual size and at ten times that."""
+"""Each feature through the command line and through Python, at a usual size and at ten times that.
+
+Usage: python scripts/speed_commands.py [TABLE...]
+"""
 
 import os
 import subprocess
@@ -6,23 +9,17 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import timm
 import torch
+from huggingface_hub.constants import HF_HOME
 from PIL import Image
-from timing import show, timed
+from timing import crops, show, timed
+from torchvision.datasets import ImageFolder
 
 import oodarena
-from oodarena import results
-from oodarena.data.sources import load_images
-from oodarena.detectors.networks.build import build_network
-from oodarena.detectors.scores import SCORES
-from oodarena.store.folder import finish
-from oodarena.store.formats import read_run
-from oodarena.store.record import ADVERSARIAL_FILE, CLEAN_FILE, ID
 
 Row = dict[str, Any]
 PEAK_MEMORY = (
@@ -30,99 +27,91 @@ PEAK_MEMORY = (
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
 """Run from a small process, since a child's peak starts at its parent's size."""
+RESNET = "resnet18.a1_in1k"
+FEATURES: dict[str, dict[str, Any]] = {
+    "--attacks fast": {"attacks": "fast"},
+    "--quantize": {"attacks": "fast", "quantize": True},
+    "--attack-id": {"attacks": "fast", "attack_id": True},
+    "--score knn": {"attacks": "fast", "score": "knn", "force": True},
+    "--certify --eps 8/255": {"attacks": "fast", "certify": True, "eps": "8/255"},
+    "--threat corruption": {"threat": "corruption"},
+    "--threat compositional": {"attacks": "fast", "threat": "compositional"},
+}
 
 
-def command(line: str) -> tuple[float, int]:
-    """Seconds, and peak memory in MB."""
+def command(line: str) -> Row:
     arguments = [sys.executable, "-S", "-c", PEAK_MEMORY, sys.executable, "-m", "oodarena", *line.split()]
     peak, seconds = timed(lambda: subprocess.check_output(arguments))
-    return round(seconds, 2), int(peak) >> 10
+    return {"Seconds": round(seconds, 1), "MB": int(peak) >> 10}
 
 
-def scaled(job: str, usual: str, tenfold: str = "") -> Row:
-    figures = [*command(usual), *(command(tenfold) if tenfold else ("", ""))]
-    return {"Command": job, **dict(zip(("Seconds", "MB", "Seconds at 10×", "MB at 10×"), figures, strict=True))}
+def scaled(job: str, usual: dict[str, Any], tenfold: dict[str, Any]) -> Row:
+    def line(options: dict[str, Any]) -> str:
+        flags = (f"--{key.replace('_', '-')}" + f"={value}" * (value is not True) for key, value in options.items())
+        return f"run -q --out {tempfile.mkdtemp(dir='.')} {' '.join(flags)}".replace("--n=", "-n ")
+
+    _, seconds = timed(lambda: oodarena.evaluate(**usual, out=tempfile.mkdtemp(dir="."), quiet=True))
+    larger = {f"{name} at 10×": value for name, value in command(line(tenfold)).items()}
+    return {"Run": job, "From Python": round(seconds, 1), **command(line(usual)), **larger}
 
 
-def saved_images(name: str, count: int, side: int = 32) -> np.ndarray:
-    images = np.random.default_rng([*name.encode()]).integers(256, size=(count, side, side, 3), dtype=np.uint8)
-    np.savez(f"{name}.npz", images=images, labels=np.arange(count) % 10)
-    return images
-
-
-def own_model(side: int, classes: int, ids: int, oods: int, options: str = "") -> Row:
-    torch.save(build_network("small", (3, side, side), classes).state_dict(), "net.pt")
-    for times in (1, 10):
-        np.save(f"id{times}.npy", saved_images(f"id{times}", ids * times, side))
-        saved_images(f"ood{times}", oods * times, side)
-    line = f"run -q --force --overwrite -n all --checkpoint net.pt --arch small --classes {classes} {options}"
-    lines = (f"{line} --id id{times}.npy --ood ood{times}.npz --out own{times}" for times in (1, 10))
-    return scaled(f"{f'run {options}'.strip()}: {side}×{side}, K = {classes}, {ids} ID, {oods} OOD", *lines)
-
-
-def many_runs(count: int, images: int) -> None:
-    """Copies of a published run, with its OOD images drawn again and again."""
-    run, random = read_run(results.RUNS / "fashion" / "ours"), np.random.default_rng(0)
-    for index in range(count):
-        groups = {
-            name: group if name == ID else group.take(random.integers(128, size=images // 3))
-            for name, group in run.groups.items()
-        }
-        sets = {name: entry | {"n": len(groups[name].hashes)} for name, entry in run.info.sets.items()}
-        info = replace(run.info, label=f"copy{index}", family=None, sets=sets, shape=[0])
-        finish(Path(f"many{count}/{index}"), info, groups, {CLEAN_FILE: [], ADVERSARIAL_FILE: []})
+def photographs(folder: str, scene: int, count: int) -> str:
+    Path(folder, "all").mkdir(parents=True)
+    for number, crop in enumerate(crops(scene, count, 375)):
+        Image.fromarray(crop).save(f"{folder}/all/{number}.jpg")
+    return folder
 
 
 def commands() -> Iterator[Row]:
-    yield from (scaled(line, line) for line in ("--help", "list", "compare", "compare --format html"))
-    for count in (5, 50):
-        many_runs(count, 50_000)
-    yield scaled("compare: 5 runs of 50,000 images", "compare many5", "compare many50")
-    yield own_model(224, 1000, 100, 4)
-    yield own_model(32, 1000, 2000, 32, "--norm l2 --eps 0.5")
-    yield own_model(32, 10, 2000, 32)
-    yield scaled("verify, on that run", "verify own1", "verify own10")
-    yield scaled("check, on that run", "check own1 --against own1", "check own10 --against own10")
-    line = (
-        "train -q --detector ours --size 32 --epochs 1 --id-only-epochs 0 --outliers ood10.npz --overwrite --id-train"
+    for line in ("--help", "compare", "compare -o report.html"):
+        yield {"Command": line, **command(line)}
+    radii = [round(0.01 * step, 2) for step in range(1, 11)]
+    Path("sweep.toml").write_text(
+        f'detector = {["oe", "ssl", "acet", "atom", "ours"]}\neps = {radii}\nattacks = "fast"\nn = 4\n'
     )
-    saved_images("train1", 192)
-    saved_images("train10", 1920)
-    yield scaled("train: ours, 192 images", f"{line} train1.npz", f"{line} train10.npz")
+    for name, line in (
+        ("run --detector ours", "run --detector ours -q"),
+        ("sweep of 50 small cells", "sweep sweep.toml -q"),
+    ):
+        yield {"Command": name, **command(line)}
+        yield {"Command": "the same again", **command(line)}
+    for line in ("verify runs/fashion/ours", "run --detector acet --attacks fast --time-limit 20s"):
+        yield {"Command": line, **command(line)}
 
 
-def reading() -> Iterator[Row]:
-    for side, count in ((32, 1000), (224, 50)):
-        seconds: dict[str, list[float]] = {}
-        for total in (count, 10 * count):
-            images = saved_images(name := f"read{side}-{total}", total, side)
-            np.save(name, images)
-            Path(name).mkdir()
-            for index, image in enumerate(images):
-                Image.fromarray(image).save(f"{name}/{index}.jpg")
-            Path(f"{name}.txt").write_text("".join(f"{name}/{index}.jpg 0\n" for index in range(total)))
-            tensor = torch.from_numpy(images) / 255
-            sources = {"npy": f"{name}.npy", "npz": f"{name}.npz", "JPEG folder": name, "list": f"{name}.txt"}
-            for kind, source in (
-                sources | {"tensor": tensor, "data set": torch.utils.data.TensorDataset(tensor)}
-            ).items():
-                seconds.setdefault(kind, []).append(timed(lambda source=source: load_images(source, "", quiet=True))[1])
-        for kind, (usual, tenfold) in seconds.items():
-            yield {"Images": f"{count} of {side}×{side}", "Source": kind, "Seconds": usual, "Seconds at 10×": tenfold}
+def features() -> Iterator[Row]:
+    for name, options in FEATURES.items():
+        usual, tenfold = ({"detector": "atom", "sets": "mnist", "n": n} | options for n in (16, 160))
+        yield scaled(name, usual, tenfold)
+    usual, tenfold = (
+        {"arch": f"timm:{RESNET}", "eps": "2/255", "force": True}
+        | {"id": photographs(f"id{times}", 0, 64 * times), "ood": photographs(f"ood{times}", 1, 2 * times)}
+        for times in (1, 10)
+    )
+    yield scaled("ResNet-18 on JPEG files", usual, tenfold)
 
 
-def scores() -> Iterator[Row]:
-    def seconds(score: str, n: int) -> float:
-        options = {"sets": "mnist", "attacks": "fast", "force": True, "quiet": True}
-        return timed(lambda: oodarena.evaluate("atom", score=score, n=n, **options))[1]
+@torch.no_grad()
+def clean_scoring() -> Iterator[Row]:
+    folder, others = photographs("many", 0, 600), photographs("few", 1, 4)
 
-    for score in SCORES:
-        yield {"Score": score, "Seconds": seconds(score, 16), "Seconds at 10×": seconds(score, 160)}
+    def plain_loop() -> None:
+        model = timm.create_model(RESNET, pretrained=True).eval()
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        for images, _ in torch.utils.data.DataLoader(ImageFolder(folder, transform), 32):
+            model(images)
+
+    options = {"id": folder, "ood": others, "attacks": "none", "force": True, "quiet": True}
+    yield {"600 JPEG files": "A DataLoader loop", "Seconds": timed(plain_loop)[1]}
+    yield {
+        "600 JPEG files": "evaluate",
+        "Seconds": timed(lambda: oodarena.evaluate(arch=f"timm:{RESNET}", **options))[1],
+    }
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        os.environ["XDG_CACHE_HOME"] = folder
-        show("Commands, with start-up", commands())
-        show("Reading images from Python", reading())
-        show("evaluate with race on fashion's atom, 16 OOD images", scores())
+    with tempfile.TemporaryDirectory() as work, chdir(work):
+        os.environ |= {"XDG_CACHE_HOME": work, "HF_HOME": HF_HOME}
+        for table in (commands, features, clean_scoring):
+            if table.__name__ in sys.argv or not sys.argv[1:]:
+                show(table.__name__, table())

@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from baseline import Baseline
-from sklearn.datasets import load_sample_images
-from timing import prepared, show, timed
+from timing import crops, prepared, show, timed
 from torch import Tensor
 
 from oodarena.attacks.race.schedule import race
@@ -24,16 +22,8 @@ from oodarena.stats.metrics import auc
 RACE_TURNS = 2
 
 
-def crops(scene: int, count: int) -> np.ndarray:
-    """Of the two photographs that scikit-learn ships."""
-    whole, random = load_sample_images().images[scene], np.random.default_rng(scene)
-    return np.stack(
-        [whole[top : top + 224, left : left + 224] for top, left in random.integers((200, 400), size=(count, 2))]
-    )
-
-
 def pretrained(arch: str, n: int) -> Request:
-    return Request(arch=arch, id=crops(0, 64), ood=crops(1, n), eps="0.25/255", resize=224, force=True)
+    return Request(arch=arch, id=crops(0, 64, 224), ood=crops(1, n, 224), eps="0.25/255", resize=224, force=True)
 
 
 CASES: dict[str, Callable[[], Request]] = {

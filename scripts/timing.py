@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 import torch
+from sklearn.datasets import load_sample_images
 
 from oodarena.attacks.registry import ATTACKS
 from oodarena.attacks.search import Search
@@ -32,6 +34,13 @@ def timed(function: Callable[[], T]) -> tuple[T, float]:
 def show(title: str, rows: Iterable[dict[str, Any]]) -> None:
     table = pd.DataFrame(rows).round(2).to_markdown(index=False)
     print(f"{title}, on {describe_device(choose_device(None))}:\n\n{table}\n", flush=True)
+
+
+def crops(scene: int, count: int, side: int) -> Array:
+    """Of the two photographs that scikit-learn ships."""
+    whole = load_sample_images().images[scene]
+    corners = np.random.default_rng(scene).integers(np.subtract(whole.shape[:2], side), size=(count, 2))
+    return np.stack([whole[top : top + side, left : left + side] for top, left in corners])
 
 
 def prepared(request: Request) -> tuple[Search, Array]:
