@@ -106,7 +106,8 @@ class Reader:
         if self.needs_pairs and len(images) == 1:
             logits, features = self(torch.cat([images, images]), with_features)
             return None if logits is None else logits[:1], None if features is None else features[:1]
-        tap, tapped = self.features if with_features else None, list[Tensor]()
+        tap = self.features if with_features else None
+        tapped: list[Tensor] = []
         if isinstance(tap, InputError):
             raise tap
 

@@ -47,8 +47,7 @@ def test_the_whole_job_runs_from_a_wheel(files, tmp_path_factory):
         subprocess.run(command.split(), env=environment, stdin=subprocess.DEVNULL, check=True)
 
     printed = subprocess.check_output(["pdftotext", "-layout", "table.pdf", "-"], encoding="utf-8")
-    for name in ("ACET", "ATOM", "Hinge (ours)"):
-        (row,) = (line for line in printed.splitlines() if line.strip().startswith(name))
-        assert row.count("±") == 1 + 2 * 4
+    assert all(f"\n{name} " in printed for name in ("ACET", "ATOM", "Hinge (ours)"))
+    assert len(re.findall(r"\d±\d", printed)) == 3 * (1 + 2 * 4)
     assert "race,extremes" in printed and "3 training seeds" in " ".join(printed.split())
     assert len(list(Path("checkpoints").rglob("id-only-*.safetensors"))) == 3

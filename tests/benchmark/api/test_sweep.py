@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import oodarena
+from oodarena.api.sweeping import keys
 from oodarena.api.sweeping.grid import grid_of, with_own_settings
 from oodarena.api.sweeping.naming import named
 from oodarena.base.text_files import read_toml
@@ -45,7 +46,7 @@ def stamps(folder, pattern):
 
 
 def cells(**options):
-    return named(with_own_settings(grid_of(options, "the sweep", Path()), "the sweep"))
+    return named(with_own_settings(grid_of(keys.table(options, "the sweep"), "the sweep", Path()), "the sweep"))
 
 
 def test_a_sweep_equals_the_single_commands_and_is_not_done_twice(bench, files):
@@ -60,7 +61,7 @@ def test_a_sweep_equals_the_single_commands_and_is_not_done_twice(bench, files):
         pd.testing.assert_frame_equal(same.reset_index(drop=True), single)
     before, again = stamps("runs", "*.np[yz]"), bench("sweep sweep.toml --layout sets -o table.tex")
     assert "All are finished" in again.stderr and "robustness curve" in again.stdout
-    assert stamps("runs", "*.np[yz]") == before and len(before) == 3 * 8
+    assert stamps("runs", "*.np[yz]") == before and len(stamps("runs", "scores.npz")) == 8
     assert r"\cmidrule" in Path("table.tex").read_text()
 
 

@@ -178,7 +178,8 @@ def test_fine_tuned_weights_for_a_timm_model_need_no_hub(outputs):
     tuned = timm.create_model("test_efficientnet.r160_in1k", num_classes=outputs).eval()
     torch.save({"model": tuned.state_dict()}, "tuned.pt")
     images, seen = seen_by("timm:test_efficientnet.r160_in1k", "tuned.pt")
-    assert (seen.logits if outputs else seen.features).numpy() == pytest.approx(tuned(by_timm(tuned, images)), rel=1e-3)
+    found, expected = seen.logits if outputs else seen.features, tuned(by_timm(tuned, images))
+    assert (found - expected).abs().max() < 1e-4 * expected.abs().max()
 
 
 def test_the_users_own_size_keeps_the_models_share_of_the_image():

@@ -192,10 +192,10 @@ def test_several_detectors_get_a_run_each(bench, refused, files):
 
 
 def test_the_worst_msp_has_its_own_search_and_evidence(fashion):
-    by_msp, by_reject = (measured(fashion, "ssl", score=score, n=8) for score in ("msp", "reject"))
+    by_msp, by_reject = (measured(fashion, "atom", score=score, n=8) for score in ("msp", "reject"))
     highest = by_reject.groups["digits"].column("worst")["msp"]
     assert highest.mean() >= by_msp.groups["digits"].column("worst")["msp"].mean() - 0.02
-    confident = network("ssl")(torch.from_numpy(stored(by_reject, "confident.npy"))).softmax(1)[:, :10].amax(1)
+    confident = network("atom")(torch.from_numpy(stored(by_reject, "confident.npy"))).softmax(1)[:, :10].amax(1)
     assert highest == pytest.approx(confident.detach().numpy(), abs=1e-4)
     assert oodarena.verify(by_reject.folder).set_index("cell").loc["digits/worst msp", ["passed", "checked"]].all()
 
