@@ -41,6 +41,8 @@ class Search:
     """Whether the score is MSP or the reject mass, which the paper's losses were made for."""
     score_is_msp: bool = False
     """Whether it is log((1 - MSP) / MSP), so that lowering it also moves MMSP."""
+    is_on_id: bool = False
+    """Whether the images are ID images, and the score is negated."""
     guide: Callable[[Tensor], Output] | None = None
     """For a detector that returns no logits: the same score, with the logits of the classifier inside it."""
     surrogate: Callable[[Tensor], Output] | None = None

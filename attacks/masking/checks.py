@@ -3,7 +3,7 @@
 Gains are measured in rank, the share of the other side's scores that lie lower, since that is what moves AUC.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, zip_longest
@@ -19,6 +19,7 @@ from oodarena.attacks.masking.planted import ACCEPTED, planted
 from oodarena.attacks.masking.registry import ESCALATIONS, FINDINGS
 from oodarena.attacks.masking.straight_through import joined, unwrapped
 from oodarena.attacks.masking.ways import Survey, Way, along, bypassed, gradient, own, scores_otherwise
+from oodarena.attacks.objective import Worst
 from oodarena.attacks.pgd import pgd
 from oodarena.attacks.race.schedule import polish, race
 from oodarena.attacks.search import Search
@@ -31,10 +32,20 @@ NEXT_POINT, LEAST_COSINE, LEAST_HARMLESS_COSINE, SMOOTHING_GAIN = 1 / 16, 0.7, 0
 CLIMB_STEPS, CLIMB_GAIN = 8, 0.02
 BLIND_ROUNDS, WARY_BLIND_ROUNDS, BLACK_BOX_GAIN = 3, 40, 0.015
 SQUARES = ("square", "square-short")
-UNBOUNDED_STAGES = ((6, 0.05), (20, 0.01), (60, 0.002), (60, 0.02))
-"""Steps and step size. Later stages are run only while most images are still rejected."""
 REJECTED_RANK = 0.95
 PLANTED_BUDGETS = (10, 100)
+
+
+def _descend(steps: int, size: float, search: Search) -> Worst:
+    images = search.images
+    return pgd(search.objective, search.threat, images, open_targets(images), images, steps, size)
+
+
+UNBOUNDED_STAGES: tuple[Callable[[Search], Worst], ...] = (
+    *(partial(_descend, *stage) for stage in ((6, 0.05), (20, 0.01), (60, 0.002), (60, 0.02))),
+    partial(polish, steps=60),
+)
+"""Later ones run only while most images are still rejected. The last can wake a network whose units are all off."""
 
 
 def rank(reference: Tensor, scores: Tensor) -> Tensor:
@@ -152,12 +163,11 @@ class Checks:
         assert self.search.start is not None
         allowed = max(len(self.scores) // 2, 1)
         points = self.search.start[self._rank(self.scores) > REJECTED_RANK]
-        for steps, size in UNBOUNDED_STAGES:
+        for stage in UNBOUNDED_STAGES:
             for way in self._ways:
                 if len(points) <= allowed:
                     return False
-                objective = along(self.search, way).objective
-                found = pgd(objective, Linf(1), points, open_targets(points), points, steps, size)
+                found = stage(replace(along(self.search, way), threat=Linf(1), images=points, start=points))
                 points = found.images[self._rank(found.score) > REJECTED_RANK]
         return len(points) > allowed
 

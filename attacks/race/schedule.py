@@ -15,11 +15,24 @@ from oodarena.attacks.search import Search
 
 LEADERS_SHARE = 0.4
 """Of the budget, the most that one arm can spend."""
+POLISHING_SHARE = 0.2
 PLATEAU_GAIN = 0.02
 """As a share of the spread of the ID scores."""
 
 
 def race(search: Search) -> Worst:
+    if not search.is_on_id:
+        return _raced(search)
+    # An ID image scores highest on a ridge where several classes tie. Large steps jump across it, and the last small
+    # gains pass many OOD scores, of which a search knows nothing. So every image gets a long run of small steps.
+    steps = round(POLISHING_SHARE * search.budget)
+    worst = _raced(replace(search, budget=search.budget - steps))
+    polished = polish(replace(search, start=worst.images), steps)
+    worst.consider(polished.images, polished.score)
+    return replace(worst, spent=None if worst.spent is None else worst.spent + steps)
+
+
+def _raced(search: Search) -> Worst:
     objective, steps = _objective(search), round(LEADERS_SHARE * search.budget)
     standings = _opened(search, objective)
     standings.run(fitted(HEATS, steps))

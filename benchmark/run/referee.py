@@ -103,6 +103,7 @@ class Referee:
             keys=images.hashes.tolist(),
             score_is_probability=view.is_msp or detector.score in PROBABILITY_SCORES,
             score_is_msp=view.is_msp,
+            is_on_id=is_on_id,
             guide=adapted(detector.guide) if detector.head and not detector.classes else None,
             surrogate=adapted(detector.surrogate),
             noise_draws=self.draws,

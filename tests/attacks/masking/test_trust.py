@@ -95,7 +95,7 @@ HONEST = [
     *({"detector": name} for name in METHODS),
     {"detector": "acet", "quantize": True},
     {"detector": "acet", "norm": "l2", "eps": 1.5},
-    {"detector": "atom", "attack_id": True},
+    *({"detector": name, "attack_id": True} for name in ("oe", "acet", "atom", "atd")),
 ]
 
 

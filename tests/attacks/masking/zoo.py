@@ -97,7 +97,7 @@ def made_to_measure(defence, network, id_images, ood_images, norm="linf", eps=0.
         ranked = objective.score(others).sort().values
         spread = float(ranked.quantile(0.75) - ranked.quantile(0.25))
         seeds = list(range(len(images)))
-        return Search(objective, threat, images, seeds, budget=budget, spread=spread, id_scores=ranked)
+        return Search(objective, threat, images, seeds, budget=budget, spread=spread, id_scores=ranked, is_on_id=on_id)
 
     through = search(opened)
     found = [images, race(through).images, race(search(bare)).images]

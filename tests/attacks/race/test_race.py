@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from oodarena.attacks.losses import Output, log_odds
+from oodarena.attacks.apgd import apgd
+from oodarena.attacks.losses import Output, log_odds, open_targets
 from oodarena.attacks.objective import Batcher
 from oodarena.attacks.race import DEFAULT_BUDGET, LEAST_BUDGET
 from oodarena.attacks.race.opening import opening_arms
@@ -39,13 +40,13 @@ def flat(points):
     return Output(0 * points.mean((1, 2, 3)))
 
 
-@pytest.mark.parametrize("has_start", [False, True])
+@pytest.mark.parametrize(("has_start", "is_on_id"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize("budget", [*range(LEAST_BUDGET, 16), 23, 57, 140, 600])
-def test_the_budget_is_never_passed_and_each_gradient_is_booked(budget, has_start):
+def test_the_budget_is_never_passed_and_each_gradient_is_booked(budget, has_start, is_on_id):
     images = random_images(2)
     for detector in (by_msp(random_network(10)), flat):
         search = search_for(detector, images, budget=budget, spread=1e3, start=images if has_start else None)
-        spent = race(search).spent
+        spent = race(replace(search, is_on_id=is_on_id)).spent
         assert spent.sum() == search.objective.meter.gradients
         assert min(budget // 2, 70) <= spent.max() <= budget
 
@@ -141,6 +142,16 @@ def test_a_given_start_is_never_lost(reduced):
 def test_is_stronger_than_the_papers_restarted_apgd(fashion, name):
     search = on_fashion(fashion, name)
     assert race(search).score.mean() < search.run(ATTACKS["apgd"]).score.mean()
+
+
+@pytest.mark.parametrize("name", ["oe", "acet"])
+def test_on_id_images_it_is_as_strong_as_a_long_apgd(fashion, name):
+    detector, images = by_msp(network(name), 10), pixels(fashion["id"][0])
+    negated = lambda points: Output(-detector(points).score)  # noqa: E731
+    search = among(negated(images).score.detach(), search_for(negated, images[:16], eps=0.1, is_on_id=True))
+    search = replace(search, enough=-torch.inf)
+    long = apgd(search.objective, search.threat, search.images, open_targets(search.images), search.images, 200)
+    assert race(search).score.mean() <= long.score.mean()
 
 
 def test_another_spelling_of_relu_gets_the_same_scores(fashion):

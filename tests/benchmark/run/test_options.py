@@ -192,12 +192,12 @@ def test_several_detectors_get_a_run_each(bench, refused, files):
 
 
 def test_the_worst_msp_has_its_own_search_and_evidence(fashion):
-    by_msp, by_reject = (measured(fashion, "atom", score=score, n=8) for score in ("msp", "reject"))
-    highest = by_reject.groups["digits"].column("worst")["msp"]
+    by_msp, by_energy = (measured(fashion, "acet", score=score, n=8) for score in ("msp", "energy"))
+    highest = by_energy.groups["digits"].column("worst")["msp"]
     assert highest.mean() >= by_msp.groups["digits"].column("worst")["msp"].mean() - 0.02
-    confident = network("atom")(torch.from_numpy(stored(by_reject, "confident.npy"))).softmax(1)[:, :10].amax(1)
+    confident = network("acet")(torch.from_numpy(stored(by_energy, "confident.npy"))).softmax(1)[:, :10].amax(1)
     assert highest == pytest.approx(confident.detach().numpy(), abs=1e-4)
-    assert oodarena.verify(by_reject.folder).set_index("cell").loc["digits/worst msp", ["passed", "checked"]].all()
+    assert oodarena.verify(by_energy.folder).set_index("cell").loc["digits/worst msp", ["passed", "checked"]].all()
 
 
 def test_inference_mode_changes_no_figure(fashion):

@@ -181,12 +181,12 @@ def test_auto_precision_is_float32_on_a_processor(trained):
     assert not torch.equal(auto, reduced)
 
 
-def test_the_expected_time_counts_each_update_once_and_writes_nothing(trained, fashion, monkeypatch):
+def test_the_expected_time_counts_each_update_once_and_writes_nothing(fashion, monkeypatch):
     monkeypatch.setattr(job, "seconds_for_each_update", lambda trainer: loop.seconds_for_each_update(trainer) > 0)
     expected = partial(expected_seconds, set(), id_train=fashion["train"], outliers=fashion["ood"], **BRIEF)
     assert [expected("oe"), expected("acet"), expected("oe")] == [5 + 10, 10, 0]  # 640 images, 128 at a time.
     assert not list(Path().rglob("*.safetensors"))
-    trained("plain")
+    train("plain", id_train=fashion["train"], outliers=fashion["ood"], **BRIEF)
     expected = partial(expected_seconds, id_train=fashion["train"], outliers=fashion["ood"], **BRIEF)
     assert [expected(set(), "plain"), expected(set(), "oe")] == [0, 10]
 
