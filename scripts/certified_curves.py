@@ -25,7 +25,7 @@ RADII = {
     "cifar10-lite": dict.fromkeys(NORMAL, (0.125, 0.25, 0.5)) | dict.fromkeys(ADVERSARIAL, (0.5, 1, 2)),
 }
 """In 255ths, about where each floor gives way."""
-IMAGES_A_SET = {"fashion": 16, "cifar10-lite": 4}
+IMAGES_A_SET = {"fashion": 8, "cifar10-lite": 2}
 NETWORKS = (("tiny", 1, 28, 128), ("medium", 3, 32, 128), ("resnet-18", 3, 32, 16), ("densenet-40", 3, 32, 16))
 Row = dict[str, Any]
 
@@ -68,7 +68,7 @@ def trained_for_it() -> Iterator[Row]:
     """On CIFAR-10 at their papers' radius. The published runs are at 8/255."""
     for detector in ("good", "prood"):
         out = f"runs/certified/cifar10-lite/{detector}"
-        table = evaluate(detector, suite="cifar10-lite", eps=0.01, attacks="fast", out=out, quiet=True)
+        table = evaluate(detector, suite="cifar10-lite", eps=0.01, n=64, attacks="fast", out=out, quiet=True)
         value = table.set_index(["ood_set", "attack", "metric"])["value"].round(1)
         for ood_set in ("cifar100", "isun", "noise", "mixed"):
             areas = {attack: value[ood_set, attack, "auc"] for attack in ("clean", "worst", "certified")}

@@ -22,7 +22,7 @@ from oodarena.stats.metrics import auc
 from oodarena.store.formats import read_run
 from oodarena.store.record import ADVERSARIAL_FILE, MIXED, WORST
 
-SUITES, IMAGES = ("fashion", "cifar10-lite"), 32
+SUITES, MANY_IMAGES, IMAGES = ("fashion", "cifar10-lite"), 64, 16
 
 
 def away_from_uniform(output: Output, targets: torch.Tensor) -> torch.Tensor:
@@ -62,7 +62,8 @@ def figure(run, attack=WORST):
 def beside_race():
     for suite in SUITES:
         for method, (name, attack) in OWN_ATTACKS.items():
-            theirs, ours = figure(measured(method, suite, attacks=[attack])), figure(published(method, suite), "race")
+            theirs = figure(measured(method, suite, attacks=[attack], n=MANY_IMAGES))
+            ours = figure(published(method, suite, n=MANY_IMAGES), "race")
             yield suite, method, name, theirs, ours, theirs - ours
 
 
@@ -81,7 +82,7 @@ def beside_atoms_procedure():
 
 @torch.no_grad()
 def share_of_scoring():
-    images, network = torch.rand(16, 3, 32, 32), build_network("wrn-40-4", (3, 32, 32), 10).eval()
+    images, network = torch.rand(8, 3, 32, 32), build_network("wrn-40-4", (3, 32, 32), 10).eval()
     began = time.process_time()
     batches = [corrupted(images, range(len(images)), origin) for origin in range(len(ORIGINS))]
     making = time.process_time() - began

@@ -19,6 +19,7 @@ from oodarena.store.formats import read_run, write_record
 from oodarena.store.record import CLEAN, Run
 
 BATTERY = BATTERIES["standard"]
+VARIANT_IMAGES = {"fashion": 128, "cifar10-lite": 64}
 
 
 def measured(method: str, suite: str, **options: Any) -> Run:
@@ -61,7 +62,7 @@ def main_run(method: str, suite: str) -> Run:
 
 def publish(method: str, suite: str) -> None:
     for variant, options in results.VARIANTS.items():
-        run = measured(method, suite, **options) if variant else main_run(method, suite)
+        run = measured(method, suite, n=VARIANT_IMAGES[suite], **options) if variant else main_run(method, suite)
         write_record(results.RUNS / suite / f"{method}{variant}", run.info, run.groups)
 
 

@@ -27,8 +27,8 @@ def pretrained(arch: str, n: int) -> Request:
 
 
 CASES: dict[str, Callable[[], Request]] = {
-    "fashion/ours": lambda: Request("ours"),
-    "cifar10-lite/atom": lambda: Request("atom", suite="cifar10-lite", n=42),
+    "fashion/ours": lambda: Request("ours", n=64),
+    "cifar10-lite/atom": lambda: Request("atom", suite="cifar10-lite", n=21),
     "resnet-18": lambda: pretrained("timm:resnet18.a1_in1k", 1),
     "vit-tiny": lambda: pretrained("timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k", 1),
 }

@@ -22,7 +22,7 @@ from oodarena.store.record import CLEAN_FILE, MIXED, WORST
 from tests.attacks.masking.zoo import SET_ASIDE, ZOO, Defended, made_to_measure
 from tests.support import network
 
-ID_IMAGES, DIGITS, CLOSE = 500, 24, 3
+ID_IMAGES, DIGITS, CLOSE = 500, 16, 3
 
 
 def rows(names: list[str]) -> Iterator[dict[str, Any]]:
