@@ -64,17 +64,6 @@ def curves() -> Iterator[Row]:
     figure.savefig(results.ROOT.with_name("docs") / "certified.png", dpi=110)
 
 
-def trained_for_it() -> Iterator[Row]:
-    """On CIFAR-10 at their papers' radius. The published runs are at 8/255."""
-    for detector in ("good", "prood"):
-        out = f"runs/certified/cifar10-lite/{detector}"
-        table = evaluate(detector, suite="cifar10-lite", eps=0.01, n=64, attacks="fast", out=out, quiet=True)
-        value = table.set_index(["ood_set", "attack", "metric"])["value"].round(1)
-        for ood_set in ("cifar100", "isun", "noise", "mixed"):
-            areas = {attack: value[ood_set, attack, "auc"] for attack in ("clean", "worst", "certified")}
-            yield {"Detector": detector, "Acc": value["id", "clean", "acc"], "OOD set": ood_set, **areas}
-
-
 def least_time(function: Callable[[torch.Tensor], object], images: torch.Tensor) -> float:
     def once() -> float:
         began = time.process_time()
@@ -99,6 +88,6 @@ def cost(arch: str, channels: int, side: int, batch: int) -> Row:
 
 
 if __name__ == "__main__":
-    tables = {"curves": curves(), "trained": trained_for_it(), "cost": (cost(*network) for network in NETWORKS)}
+    tables = {"curves": curves(), "cost": (cost(*network) for network in NETWORKS)}
     for name in sys.argv[1:] or tables:
         print(tabulate(tables[name], headers="keys", tablefmt="pipe"), end="\n\n")

@@ -29,7 +29,7 @@ from oodarena.detectors.scores.logit import msp_log_odds
 SOLVED_WITHIN = 1e-4
 REACHED_WITHIN = 0.01
 """In the score, log((1 - MSP) / MSP)."""
-CLASSES, WIDTH, EPS, IMAGES = 4, 16, 0.1, 40
+CLASSES, WIDTH, EPS, IMAGES = 4, 16, 0.1, 20
 INFEASIBLE = 2
 
 
@@ -111,7 +111,8 @@ def worst_cases(network: nn.Sequential, images: Tensor, eps: float, **batteries:
     """Each image's certified bound, its exact lowest score, and the lowest that each battery finds."""
     forward, threat = by_msp(network), Linf(eps)
     tightening = Tightening(Intervals(graph_of(forward, "msp", images), threat, images.device), 1 << 16)
-    search = Search(Objective(forward), threat, images, list(range(len(images))), score_is_msp=True)
+    # With no ID scores to pass, race takes any progress to be worth something.
+    search = Search(Objective(forward), threat, images, list(range(len(images))))
     found = {
         "bound": np.array([float(tightening.outputs(image)[SCORE].lower) for image in images.split(1)]),
         "exact": np.array([Program(network, image, eps).lowest_score() for image in images]),

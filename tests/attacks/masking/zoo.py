@@ -1,7 +1,7 @@
 """False defences, each with the attack that was made for it.
 
 A defence replaces one stage of an ordinary detector. Its `stand_in` is what someone who has read its code would
-differentiate instead. Every third one is set aside: the checks were finished before they first ran on those.
+differentiate instead. Every third one was set aside while the checks were first designed.
 """
 
 import io
