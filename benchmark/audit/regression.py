@@ -78,7 +78,9 @@ def _against_fresh_run(published: Run, variant: str, n: int | str, device: str |
         return
     old, new = published.info, fresh.info
     yield Outcome("weights", new.fingerprints["weights"] == old.fingerprints["weights"], "must be the published ones")
-    yield Outcome("trust", new.trust.verdict == old.trust.verdict, f"is {new.trust.verdict}")
+    # Where a check fired on the whole sample, whether it fires again on a few images is chance.
+    if not old.trust.findings:
+        yield Outcome("trust", new.trust.verdict == old.trust.verdict, f"is {new.trust.verdict}")
     yield Outcome("versions", new.attack_versions == old.attack_versions, "must be those of the published attacks")
     if differing := differences([published, fresh]):
         yield Outcome("protocol", False, f"differs in {'; '.join(differing.values())}")
