@@ -91,7 +91,7 @@ def test_a_slip_in_choosing_rows_is_refused(refused, line, message):
 
 def test_published_rows_can_be_chosen_and_renamed():
     table = oodarena.compare(suite="fashion", only="ours,at*", rename={"ours": "DiTing"}, metrics="acc")
-    assert list(table["label"]) == ["DiTing", "atom"]
+    assert list(table["label"]) == ["DiTing", "atom", "atd"]
 
 
 def test_a_tie_never_skips_a_better_row():

@@ -36,6 +36,8 @@ def test_the_main_job(bench):
         index=["detector", "ood_set", "metric"], columns="attack", values="value"
     )
     assert {"clean", "race", "pgd", "cw", "apgd", "acw", "apgd-t", "acw-t", "worst"} <= set(cells)
+    floors = cells.pop("certified").dropna()
+    assert len(floors) and (floors <= cells["worst"][floors.index]).all()
     assert (cells["worst"] == cells.min(axis=1)).all()
     assert (cells["clean"] == cells.max(axis=1)).all()
 
