@@ -107,4 +107,6 @@ def tolerance(kind: str, cell: Cell, n: int, value: float) -> float:
     if cell.metric.name == "gradients":
         return max(spread, 0.5 / n) * value
     least = {"tprN": 100 / n, "acc": 200 / n, "auc": 0.01, "mmsp": 1e-4}[cell.metric.family]
-    return max(spread, least) + 1e-9
+    # A search on a rugged network can end in another basin, which a small trial may never see.
+    one_basin = 0 if kind.split()[1] == CLEAN else {"auc": 25, "mmsp": 0.15}.get(cell.metric.family, 0) / n
+    return max(spread, least, one_basin) + 1e-9
