@@ -1,4 +1,4 @@
-"""The figures in docs/race.md: race against the paper's battery, across activations, and by budget.
+"""The figures in docs/race.md: race against the paper's battery, and across activations.
 
 Usage: python scripts/race_strength.py [TABLE...]. Runs are kept in runs/strength, so it resumes.
 """
@@ -12,7 +12,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from matplotlib.figure import Figure
 from other_authors import options_for
 from other_networks import CLASSES, DESIGNS, trained
 from timing import prepared, show
@@ -20,7 +19,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from oodarena import evaluate, results
-from oodarena.attacks.race import DEFAULT_BUDGET
 from oodarena.attacks.race.schedule import race
 from oodarena.attacks.registry import PAPER
 from oodarena.audit.regression import SAMPLE_SIZES
@@ -28,13 +26,10 @@ from oodarena.detectors.methods import METHODS
 from oodarena.run.request import Request
 from oodarena.stats.metrics import auc
 from oodarena.store.formats import read_run
-from oodarena.store.identity import on_common_images
 from oodarena.store.record import MIXED, Run, worst_of
 
 SET_ASIDE = ("good", "prood", "halo", "atd", "rugged-leaky", "rugged-prelu", "mish")
 """Trained only after race's constants were fixed."""
-BUDGETS = (10, 30, 100, DEFAULT_BUDGET, 2000)
-PLOTTED = (("fashion", "ssl"), ("cifar10-lite", "atom"))
 IMAGES = 32
 SPELLINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
@@ -134,27 +129,7 @@ def masked_gradients() -> Iterator[Row]:
         yield {"OOD set": name, **{key: auc(run.id_scores, column["score"]) for key, column in group.columns.items()}}
 
 
-def plot_budgets() -> Iterator[Row]:
-    figure = Figure((9, 3.6), layout="constrained")
-    for axes, (suite, detector) in zip(figure.subplots(1, 2), PLOTTED, strict=True):
-        options = {"detector": detector, "suite": suite, "attacks": "fast", "n": IMAGES}
-        races = [measured(f"{suite}-{detector}-{budget}", **options, budget=budget) for budget in BUDGETS]
-        stored = on_common_images([read_run(results.RUNS / suite / detector), *races])[0]
-        costs, areas = zip(*(cost_and_auc(run, "race") for run in races), strict=True)
-        axes.plot(costs, areas, "o-", label="race")
-        for attack, marker in zip(PAPER, "v^sDPX", strict=True):
-            axes.plot(*cost_and_auc(stored, attack), marker, label=attack)
-        cost, battery = cost_and_auc(stored, *PAPER)
-        axes.plot(cost, battery, "k*", markersize=10, label="all six")
-        axes.axhline(battery, color="grey", linestyle=":", linewidth=0.8)
-        axes.set(title=f"{detector} on {suite}", xscale="log", xlabel="gradients for each image", ylabel="AUC, %")
-        cells = {budget: f"{area:.2f} ({cost:.0f})" for budget, area, cost in zip(BUDGETS, areas, costs, strict=True)}
-        yield {"Detector": f"{suite}/{detector}", **cells, "Battery": battery}
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.savefig(results.ROOT.with_name("docs") / "budget.png", dpi=110)
-
-
 if __name__ == "__main__":
-    tables = (published, trust_checks, unpublished, activations, spellings, masked_gradients, plot_budgets)
+    tables = (published, trust_checks, unpublished, activations, spellings, masked_gradients)
     for table in (each for each in tables if each.__name__ in sys.argv or not sys.argv[1:]):
         show(table.__name__, table())
