@@ -8,4 +8,4 @@ from scripts.readme_tables import PAGES, with_current_tables
 def test_the_tables_are_those_of_the_published_runs(page):
     text = page.read_text("utf-8")
     assert all(f": {suite} -->\n| " in text for suite in SAMPLE_SIZES)
-    assert with_current_tables(text.replace("| oe ", "| best ")) == text
+    assert with_current_tables(text.replace("| oe ", "| best ", 2)) == text
